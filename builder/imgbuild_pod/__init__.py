@@ -1,0 +1,1 @@
+"""What runs inside an image. Needs only the standard library, and torch when asked to use it."""

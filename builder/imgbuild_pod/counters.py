@@ -1,0 +1,62 @@
+"""Carries torch's cache counters out of each process that compiles, with no wrapper around it.
+
+The hook loads this module, so the hook's rule about imports holds here too.
+"""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import sys
+from collections.abc import Callable
+
+VARIABLE = "IMGBUILD_COUNTERS"
+# torch imports this when it is first handed a graph. Its compile workers never are.
+_COMPILER = "torch._inductor.compile_fx"
+
+
+class _ImportWatcher:
+    """An import finder that finds nothing, and notices the compiler being looked for."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._pending = [action]
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == _COMPILER and self._pending:
+            self._pending.pop()()
+
+
+def on_first_compile(action: Callable[[], None]) -> None:
+    sys.meta_path.insert(0, _ImportWatcher(action))
+
+
+def report_to(folder: str) -> None:
+    """Leave an empty file when compiling starts and fill it at exit, so that a death shows."""
+
+    def promise() -> None:
+        path = os.path.join(folder, f"{os.getpid()}.json")
+        open(path, "w").close()
+        atexit.register(_write, path, os.getpid())
+
+    on_first_compile(promise)
+
+
+def _write(path: str, owner: int) -> None:
+    if os.getpid() != owner:  # a forked child inherits exit handlers
+        return
+    inductor = sys.modules["torch._dynamo.utils"].counters["inductor"]
+    with open(path, "w") as file:
+        json.dump({kind: inductor[f"fxgraph_cache_{kind}"] for kind in ("hit", "miss")}, file)
+
+
+def collect(folder: str) -> list[dict[str, int] | None]:
+    """One entry for each process that compiled; None where it ended without reporting."""
+    reports: list[dict[str, int] | None] = []
+    for name in sorted(os.listdir(folder)):
+        with open(os.path.join(folder, name)) as file:
+            try:
+                reports.append(json.load(file))
+            except ValueError:
+                reports.append(None)
+    return reports

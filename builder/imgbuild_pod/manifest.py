@@ -1,0 +1,90 @@
+"""An image's account of itself: what it holds, what is warm, and how to test it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    """One command line of a workload: the unit that is warmed and tested."""
+
+    id: str
+    workload: str
+    command: str
+    timeout: int
+    prepare: str | None = None
+    loss_pattern: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Device:
+    """A kind of hardware: a card by its CUDA name, or a processor."""
+
+    name: str
+    arch: str
+    cache: str
+
+
+@dataclass(frozen=True)
+class Warm:
+    """The promise that a run compiles nothing on a device."""
+
+    run: str
+    device: Device
+    gpu_count: int
+    graphs: int
+    made_on: str = "device"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    cell: str
+    python: str
+    cuda: str | None
+    torch: str
+    arch: str
+    oldest_driver: str | None
+    can_compile: bool
+    tag: str
+    alias: str | None
+    env: dict[str, str]
+    packages: dict[str, str]
+    imports: list[str]
+    sources: dict[str, str]
+    cards: list[str]
+    runs: list[Run]
+    smoke_cards: list[str]
+    smoke_commands: list[str]
+    smoke_timeout: int
+    warm: list[Warm] = field(default_factory=list)
+
+    def cold_runs(self, device: Device) -> list[Run]:
+        warm = {entry.run for entry in self.warm if serves(entry.device, device)}
+        return [run for run in self.runs if run.id not in warm]
+
+    def cold_cards(self) -> list[str]:
+        warm = {entry.device.name for entry in self.warm}
+        return [card for card in self.cards if self.runs and card not in warm]
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str) -> Manifest:
+        data = json.loads(text)
+        version = data.pop("version")
+        if version != VERSION:
+            raise ValueError(f"its format is version {version}, and this imgbuild reads {VERSION}")
+        data["runs"] = [Run(**run) for run in data["runs"]]
+        data["warm"] = [Warm(**{**w, "device": Device(**w["device"])}) for w in data["warm"]]
+        return cls(**data)
+
+
+def serves(warmed: Device, present: Device) -> bool:
+    """Whether a cache made on one device hits on another: same card, or same processor flags."""
+    return warmed == present or (present.arch == "cpu" and warmed.cache == present.cache)

@@ -1,0 +1,160 @@
+"""Checks that load torch or other packages. Each runs in a process of its own, which may hang.
+
+A probe returns what it found, or raises.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from imgbuild_pod.hook import CACHE_VARIABLES
+from imgbuild_pod.manifest import Manifest
+
+_NOT_THE_PACKAGE = {"benchmarks", "doc", "docs", "examples", "scripts", "test", "tests"}
+
+
+class ProbeError(Exception):
+    """A finding that needs no traceback."""
+
+
+def kernels_cover(kernels: Iterable[int], arch: int) -> bool:
+    """Code for compute capability X.y runs on X.z when z >= y, so sm86 code serves sm89."""
+    return any(kernel // 10 == arch // 10 and kernel <= arch for kernel in kernels)
+
+
+def versions(manifest: Manifest) -> str:
+    import torch
+
+    found = {
+        "Python": (".".join(platform.python_version_tuple()[:2]), manifest.python),
+        "torch": (torch.__version__.partition("+")[0], manifest.torch),
+        "CUDA": (torch.version.cuda, manifest.cuda),
+    }
+    wrong = [
+        f"{n} is {has}, and the tag says {tag}" for n, (has, tag) in found.items() if has != tag
+    ]
+    for name, locked in manifest.packages.items():
+        installed = _installed_version(name)
+        if installed != locked:
+            wrong.append(f"{name} is {installed}, and the lock says {locked}")
+    if manifest.cuda and not wrong:
+        flags = torch._C._cuda_getArchFlags().split()
+        kernels = [int(flag[3:].rstrip("af")) for flag in flags if flag.startswith("sm_")]
+        if not kernels_cover(kernels, int(manifest.arch[2:])):
+            wrong.append(f"torch has no kernels for {manifest.arch}, only {' '.join(flags)}")
+    if wrong:
+        raise ProbeError("; ".join(wrong))
+    return f"Python, torch and CUDA match the tag, and {len(manifest.packages)} packages the lock"
+
+
+def imports(manifest: Manifest) -> str:
+    imported, need_driver = [], []
+    for package in manifest.imports:
+        for module in _modules(package):
+            try:
+                importlib.import_module(module)
+                imported.append(module)
+            except (ImportError, OSError) as error:
+                if "libcuda.so" not in str(error) or os.path.exists("/dev/nvidiactl"):
+                    raise
+                need_driver.append(module)
+    later = f"; left until there is a GPU: {', '.join(need_driver)}" if need_driver else ""
+    return f"imported {', '.join(imported)}{later}"
+
+
+def device(manifest: Manifest) -> str:
+    import torch
+
+    if not manifest.cuda:
+        if platform.machine() != "x86_64":
+            raise ProbeError(f"the processor is {platform.machine()}, not x86_64")
+        return f"a CPU, with {torch.get_num_threads()} threads"
+    if not torch.cuda.is_available():
+        raise ProbeError("torch sees no GPU")
+    name = torch.cuda.get_device_name()
+    arch = "sm{}{}".format(*torch.cuda.get_device_capability())
+    if arch != manifest.arch:
+        raise ProbeError(f"{name} is {arch}, and this image is for {manifest.arch}")
+    if manifest.cards and name not in manifest.cards:
+        raise ProbeError(f"{name} is not one of this image's cards: {', '.join(manifest.cards)}")
+    return f"{name} ({arch})"
+
+
+def matmul(manifest: Manifest) -> str:
+    import torch
+
+    # Small whole numbers multiply exactly in every precision, and Python's own give the answer.
+    size = range(48)
+    left = [[(3 * i + 5 * j * j) % 5 - 2 + (i + j) % 2 for j in size] for i in size]
+    right = [[(i * j + 2 * i) % 3 - 1 for j in size] for i in size]
+    expected = [[sum(row[k] * right[k][j] for k in size) for j in size] for row in left]
+    dtypes = [torch.float32, torch.float16] if manifest.cuda else [torch.float32]
+    for dtype in dtypes:
+        a, b = (torch.tensor(m, dtype=dtype, device=_place(manifest)) for m in (left, right))
+        if (a @ b).tolist() != expected:
+            raise ProbeError(f"a matrix product in {dtype} is wrong")
+    return f"a matrix product is exact in {', '.join(map(str, dtypes))}"
+
+
+def compiler(manifest: Manifest) -> str:
+    """Compiles from nothing, so it also shows that a cache miss on the pod will be survived."""
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ.update({name: f"{empty}/{folder}" for name, folder in CACHE_VARIABLES.items()})
+        import torch
+
+        def function(x: Any) -> Any:
+            return (x.sin() * x + 1).softmax(-1)
+
+        values = torch.linspace(-3, 3, 4096).reshape(64, 64)
+        result = torch.compile(function, fullgraph=True)(values.to(_place(manifest)))
+        expected = function(values.double()).float()
+        torch.testing.assert_close(result.cpu(), expected, rtol=1e-4, atol=1e-6)
+        if not any(Path(empty).rglob("*.cubin" if manifest.cuda else "*.so")):
+            raise ProbeError("torch.compile built no kernel. Is it switched off by a variable?")
+    return "a freshly compiled function matches float64 on the CPU"
+
+
+def _place(manifest: Manifest) -> str:
+    return "cuda" if manifest.cuda else "cpu"
+
+
+def _installed_version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "missing"
+
+
+def _modules(package: str) -> list[str]:
+    """What a user of this distribution would import."""
+    paths = (file.parts for file in metadata.files(package) or [] if file.suffix in (".py", ".so"))
+    tops = {parts[0] if len(parts) > 1 else parts[0].partition(".")[0] for parts in paths}
+    public = {top for top in tops if top.isidentifier() and not top.startswith("_")}
+    namesake = {top for top in public if top.lower() == package.replace("-", "_")}
+    return sorted(namesake or public - _NOT_THE_PACKAGE)
+
+
+PROBES = {probe.__name__: probe for probe in (versions, imports, device, matmul, compiler)}
+VERDICT = "imgbuild: "
+
+
+def main(name: str, manifest_path: str) -> int:
+    manifest = Manifest.from_json(Path(manifest_path).read_text(encoding="utf-8"))
+    try:
+        print(VERDICT + PROBES[name](manifest), flush=True)
+    except ProbeError as error:
+        print(f"{VERDICT}{error}", flush=True)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

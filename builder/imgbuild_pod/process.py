@@ -1,0 +1,77 @@
+"""Runs a command under a time limit, passing its output on as it comes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from imgbuild_pod.report import Check
+
+TAIL = 20
+
+
+@dataclass(frozen=True)
+class Finished:
+    lines: list[str]
+    seconds: float
+    failure: str | None  # how it ended, unless with status 0
+
+    def as_failed_check(self, check_id: str, message: str) -> Check:
+        return Check(check_id, "fail", message, self.seconds, self.lines[-TAIL:])
+
+
+def shell(command: str) -> list[str]:
+    """With pipefail, so that `train | tee log` fails when the training does."""
+    return ["/bin/bash", "--norc", "-o", "pipefail", "-c", command]
+
+
+def execute(
+    argv: Sequence[str], timeout: int, cwd: str | None = None, env: Mapping[str, str] | None = None
+) -> Finished:
+    started = time.monotonic()
+    child = subprocess.Popen(
+        argv,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+    )
+    lines: list[str] = []
+
+    def relay() -> None:
+        assert child.stdout
+        with child.stdout:
+            for line in child.stdout:
+                lines.append(line.rstrip())
+                print(lines[-1], flush=True)
+
+    reader = threading.Thread(target=relay, daemon=True)
+    reader.start()
+    try:
+        failure = _describe(child.wait(timeout))
+    except subprocess.TimeoutExpired:
+        failure = f"did not finish within {timeout} s"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+    reader.join(5)  # a daemon that left the process group can hold the pipe open for ever
+    return Finished(list(lines), round(time.monotonic() - started, 2), failure)
+
+
+def _describe(status: int) -> str | None:
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return "was killed, most likely for lack of memory"
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}" if status else None

@@ -1,0 +1,77 @@
+"""The checks that make up `warm`, `verify` and `smoke`, in the order in which they run."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from imgbuild_pod import layout, warming
+from imgbuild_pod.manifest import Manifest, Run
+from imgbuild_pod.probes import VERDICT
+from imgbuild_pod.process import execute, shell
+from imgbuild_pod.report import Check
+from imgbuild_pod.trial import Trial, attempt
+
+PROBE_TIMEOUT = 600
+CACHES = Path(layout.CACHES)
+
+
+def warm(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
+    with tempfile.TemporaryDirectory() as tools:
+        env = warming.portable_compiler(Path(tools)) if manifest.cuda else {}
+        for run in runs:
+            yield warming.warm(run, _folder(run), CACHES, env)
+    warming.pack(CACHES, layout.CACHE_ARCHIVE)
+
+
+def verify(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
+    yield probe("versions")
+    yield probe("imports")
+    for trial in _trials(runs):
+        yield trial.check(trial.breakage() or trial.coldness())
+
+
+def smoke(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
+    for name in ("device", "versions", "imports", "matmul"):
+        check = probe(name)
+        yield check
+        if check.status == "fail":
+            return  # the rest would fail for the same reason, slowly, and the device is paid for
+    for trial in _trials(runs):
+        yield trial.check(trial.breakage() or trial.coldness() or trial.divergence())
+    for number, line in enumerate(manifest.smoke_commands, 1):
+        yield command(f"command:{number}", line, manifest.smoke_timeout)
+    if manifest.can_compile:
+        yield probe("compiler")
+    else:
+        reason = f"torch {manifest.torch} has no torch.compile on Python {manifest.python}"
+        yield Check("compiler", "skip", reason)
+
+
+def probe(name: str, manifest_path: str = layout.MANIFEST) -> Check:
+    argv = [sys.executable, "-m", "imgbuild_pod.probes", name, manifest_path]
+    finished = execute(argv, PROBE_TIMEOUT, cwd="/")
+    said = [line[len(VERDICT) :] for line in finished.lines if line.startswith(VERDICT)]
+    if not said:
+        return finished.as_failed_check(name, f"the check {finished.failure or 'ended early'}")
+    return Check(name, "fail" if finished.failure else "pass", said[-1], finished.seconds)
+
+
+def command(check_id: str, line: str, timeout: int) -> Check:
+    finished = execute(shell(line), timeout)
+    if finished.failure:
+        return finished.as_failed_check(check_id, f"`{line}` {finished.failure}")
+    return Check(check_id, "pass", f"`{line}` succeeded", finished.seconds)
+
+
+def _trials(runs: list[Run]) -> Iterator[Trial]:
+    prepared = set()
+    for run in runs:
+        yield attempt(run, _folder(run), CACHES, {}, prepare=run.workload not in prepared)
+        prepared.add(run.workload)
+
+
+def _folder(run: Run) -> str:
+    return f"{layout.WORKLOADS}/{run.workload}"
