@@ -1,0 +1,83 @@
+"""A cell: everything that the matrix says about one image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgbuild_pod.manifest import Run
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A point in the product of the axes."""
+
+    python: str
+    cuda: str | None
+    torch: str
+    arch: str
+
+    @property
+    def build(self) -> str:
+        """Which of torch's builds: `cu128`, or `cpu`."""
+        return "cu" + self.cuda.replace(".", "") if self.cuda else "cpu"
+
+    @property
+    def id(self) -> str:
+        start = f"py{self.python.replace('.', '')}-{self.build}-torch{self.torch}"
+        return f"{start}-{self.arch}" if self.cuda else start
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    source: str  # as written: a git URL, or a folder beside the matrix
+    ref: str | None  # None takes a folder as it stands
+    runs: tuple[Run, ...]
+
+
+@dataclass(frozen=True)
+class Cell:
+    id: str
+    stack: Stack
+    torch_requirement: str
+    can_compile: bool
+    driver: str | None
+    oldest_driver: str | None
+    tag: str
+    alias: str | None
+    base: str
+    cards: dict[str, str]  # short name -> the name that CUDA reports
+    packages: tuple[str, ...]
+    apt: tuple[str, ...]
+    exclude_newer: str | None
+    env: dict[str, str]
+    workloads: tuple[Workload, ...]
+    smoke_commands: tuple[str, ...]
+    smoke_cards: tuple[str, ...]
+    smoke_timeout: int
+
+    @property
+    def tags(self) -> list[str]:
+        """The tags that move. One more is made from the image's digest."""
+        return [self.tag, self.alias] if self.alias else [self.tag]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for workload in self.workloads for run in workload.runs]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: Path
+    cells: list[Cell]
+    skipped: list[Skipped]
+
+    @property
+    def images(self) -> Path:
+        """Where Dockerfiles and locks are written."""
+        return self.file.parent / "images"

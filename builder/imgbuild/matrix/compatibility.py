@@ -1,0 +1,165 @@
+"""Judges a stack against the tables, and names the nearest thing that works."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from imgbuild.matrix import nanochat
+from imgbuild.matrix.cell import Stack
+from imgbuild.matrix.document import Document, listing, suggestion
+from imgbuild.matrix.schema import Card, Tables, TorchSeries
+from imgbuild_pod.probes import kernels_cover
+
+_ADD = "Add a newer one under `compatibility:`."
+
+
+@dataclass(frozen=True)
+class Objection:
+    axis: str  # the one most likely to need changing
+    reason: str
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+@cache
+def _shipped() -> Tables:
+    file = Path(__file__).with_name("compatibility.yaml")
+    return Tables.model_validate(Document(file.name, file.read_bytes()).data)
+
+
+def _series_of(torch: str) -> str:
+    return ".".join(torch.split(".")[:2])
+
+
+def _squeezed(card: str) -> str:
+    return re.sub(r"nvidia|geforce|tesla|rtx|[^a-z0-9]", "", card.lower())
+
+
+class Compatibility:
+    def __init__(self, added: Tables) -> None:
+        torch = _shipped().torch | added.torch
+        self.torch = {series: torch[series] for series in sorted(torch, key=numbers)}
+        self.cuda = _shipped().cuda | added.cuda
+        self.cards: dict[str, Card] = _shipped().cards | added.cards
+        self._archs = sorted({card.arch for card in self.cards.values()}, key=numbers)
+        self._spellings = {
+            _squeezed(spelling): name
+            for name, card in self.cards.items()
+            for spelling in (card.device, *card.aliases, name)
+        }
+
+    def release(self, torch: str) -> str:
+        """`2.9` means the newest known patch of 2.9."""
+        return f"{torch}.{max(self.torch[torch].patches)}" if torch in self.torch else torch
+
+    def series(self, torch: str) -> TorchSeries:
+        return self.torch[_series_of(torch)]
+
+    def card(self, typed: str) -> str:
+        """The table's name for a card, however it was spelt."""
+        squeezed = _squeezed(typed)
+        if squeezed in self._spellings:
+            return self._spellings[squeezed]
+        family = [name for name in self.cards if squeezed and _squeezed(name).startswith(squeezed)]
+        if len(family) > 1:
+            raise ValueError(
+                f"`{typed}` could be {listing(family, 'or')}, and a cache fits only one. Say which."
+            )
+        hint = suggestion(typed.upper(), self.cards)
+        raise ValueError(f"unknown card `{typed}`.{hint} A new one goes under `compatibility:`.")
+
+    def objections(self, stack: Stack, workloads: list[str]) -> list[Objection]:
+        """Why this stack can't exist, or can't run these workloads."""
+        unknown = list(self._unknown_torch(stack.torch))
+        return unknown or [
+            *self._python(stack, compiles=bool(workloads)),
+            *self._cuda(stack),
+            *(self._nanochat(stack) if nanochat.NAME in workloads else ()),
+        ]
+
+    def _unknown_torch(self, torch: str) -> Iterator[Objection]:
+        name = _series_of(torch)
+        if name not in self.torch:
+            first, *_, last = self.torch
+            known = f"imgbuild knows {first}.0 to {self.release(last)}"
+            yield Objection("torch", f"torch {torch} is unknown: {known}. {_ADD}")
+        elif numbers(torch)[2] not in self.torch[name].patches:
+            newest = f"the newest {name} is {self.release(name)}"
+            yield Objection("torch", f"torch {torch} is unknown: {newest}. {_ADD}")
+
+    def _python(self, stack: Stack, compiles: bool) -> Iterator[Objection]:
+        python, series = stack.python, self.series(stack.torch)
+        if python not in series.python:
+            nearest = self._nearest(stack, f"Python {python}", lambda s: python in s.python)
+            yield Objection(
+                "python",
+                f"torch {stack.torch} has no Python {python} build. "
+                f"It has {listing(series.python)}{nearest}.",
+            )
+        elif compiles and python in series.no_compile:
+            nearest = self._nearest(
+                stack, "that", lambda s: python in s.python and python not in s.no_compile
+            )
+            yield Objection(
+                "python",
+                f"workloads need torch.compile, which torch {stack.torch} lacks on "
+                f"Python {python}{nearest}.",
+            )
+
+    def _cuda(self, stack: Stack) -> Iterator[Objection]:
+        cuda, series = stack.cuda, self.series(stack.torch)
+        if cuda is None:
+            return
+        if cuda not in series.cuda:
+            nearest = self._nearest(stack, cuda, lambda s: cuda in s.cuda)
+            has = listing(series.cuda or ["none"])
+            yield Objection(
+                "cuda", f"torch {stack.torch} has no CUDA {cuda} build. It has {has}{nearest}."
+            )
+        elif cuda not in self.cuda:
+            yield Objection(
+                "cuda", f"the driver for CUDA {cuda} is unknown. Add it under `compatibility:`."
+            )
+        if stack.arch not in self._archs:
+            yield Objection(
+                "arch",
+                f"no known card is {stack.arch}. They are {listing(self._archs)}; "
+                "a new card goes under `compatibility:`.",
+            )
+        elif cuda in series.cuda and not kernels_cover(series.cuda[cuda], *numbers(stack.arch)):
+            yield Objection(
+                "arch",
+                f"torch {stack.torch} for CUDA {cuda} has no kernels that run on {stack.arch}."
+                + self._nearest_with_kernels(stack),
+            )
+
+    def _nanochat(self, stack: Stack) -> Iterator[Objection]:
+        if numbers(stack.torch) < numbers(nanochat.OLDEST_TORCH):
+            needs = f"torch {nanochat.OLDEST_TORCH} or later, not {stack.torch}"
+            yield Objection(
+                "torch", f"nanochat needs {needs}. `workloads: {{}}` builds without it."
+            )
+        if numbers(stack.python) < numbers(nanochat.OLDEST_PYTHON):
+            needs = f"Python {nanochat.OLDEST_PYTHON} or later, not {stack.python}"
+            yield Objection("python", f"nanochat needs {needs}.")
+
+    def _nearest(self, stack: Stack, wanted: str, suits: Callable[[TorchSeries], bool]) -> str:
+        fitting = [name for name, series in self.torch.items() if suits(series)]
+        if not fitting:
+            return ""
+        if numbers(fitting[0]) > numbers(stack.torch):
+            return f"; the oldest torch for {wanted} is {fitting[0]}.0"
+        return f"; the newest torch for {wanted} is {self.release(fitting[-1])}"
+
+    def _nearest_with_kernels(self, stack: Stack) -> str:
+        order = list(self.torch)
+        here = order.index(_series_of(stack.torch))
+        for name in sorted(order, key=lambda name: abs(order.index(name) - here)):
+            for cuda, kernels in self.torch[name].cuda.items():
+                if kernels_cover(kernels, *numbers(stack.arch)):
+                    return f" The nearest that has is torch {self.release(name)} with CUDA {cuda}."
+        return ""

@@ -1,0 +1,119 @@
+# What goes with what, on Linux x86-64. A matrix file adds or replaces rows under `compatibility:`.
+# Every image checks its own wheel's CUDA version and kernels in `verify`, so a wrong row fails there.
+
+# Python, CUDA builds and the default build: PyTorch's RELEASE.md and pytorch/test-infra's build
+# matrix. Kernels: PyTorch's wheel build scripts. Not confirmed against a source: the kernels of 2.6,
+# 2.7 and 2.15, and `no_compile`. Experimental Python builds are left out.
+torch:
+  2.3:
+    patches: [0, 1]
+    python: [3.8, 3.9, 3.10, 3.11, 3.12]
+    no_compile: [3.12]
+    default_cuda: 12.1
+    cuda: {11.8: &kepler [37, 50, 60, 70, 75, 80, 86, 90], 12.1: &maxwell [50, 60, 70, 75, 80, 86, 90]}
+  2.4:
+    patches: [0, 1]
+    python: [3.8, 3.9, 3.10, 3.11, 3.12]
+    default_cuda: 12.1
+    cuda: {11.8: *kepler, 12.1: *maxwell, 12.4: *maxwell}
+  2.5:
+    patches: [0, 1]
+    python: [3.9, 3.10, 3.11, 3.12]
+    default_cuda: 12.4
+    cuda: {11.8: *kepler, 12.1: *maxwell, 12.4: *maxwell}
+  2.6:
+    patches: [0]
+    python: [3.9, 3.10, 3.11, 3.12, 3.13]
+    default_cuda: 12.4
+    cuda: {11.8: *kepler, 12.4: *maxwell, 12.6: *maxwell}
+  2.7:
+    patches: [0, 1]
+    python: [3.9, 3.10, 3.11, 3.12, 3.13]
+    default_cuda: 12.6
+    cuda: {11.8: *kepler, 12.6: *maxwell, 12.8: &turing [75, 80, 86, 90, 100, 120]}
+  2.8:
+    patches: [0]
+    python: [3.9, 3.10, 3.11, 3.12, 3.13]
+    default_cuda: 12.8
+    cuda: {12.6: *maxwell, 12.8: &volta [70, 75, 80, 86, 90, 100, 120], 12.9: *volta}
+  2.9:
+    patches: [0, 1]
+    python: [3.10, 3.11, 3.12, 3.13, 3.14]
+    no_compile: [3.14]
+    default_cuda: 12.8
+    cuda: {12.6: *maxwell, 12.8: *volta, 13.0: *turing}
+  2.10:
+    patches: [0]
+    python: [3.10, 3.11, 3.12, 3.13, 3.14]
+    default_cuda: 12.8
+    cuda: {12.6: *maxwell, 12.8: *volta, 13.0: *turing}
+  2.11:
+    patches: [0]
+    python: [3.10, 3.11, 3.12, 3.13, 3.14]
+    default_cuda: 13.0
+    cuda: {12.6: *maxwell, 12.8: *turing, 13.0: *turing}
+  2.12:
+    patches: [0, 1]
+    python: [3.10, 3.11, 3.12, 3.13, 3.14]
+    default_cuda: 13.0
+    cuda: {12.6: *maxwell, 13.0: *turing, 13.2: *turing}
+  2.13:
+    patches: [0]
+    python: [3.10, 3.11, 3.12, 3.13, 3.14]
+    default_cuda: 13.0
+    cuda: {12.6: *maxwell, 13.0: *turing, 13.2: *turing}
+  2.14:
+    patches: [0, 1]
+    python: [3.10, 3.11, 3.12, 3.13, 3.14]
+    default_cuda: 13.0
+    cuda: {12.6: *maxwell, 13.0: *turing, 13.2: *turing}
+  2.15:
+    patches: [0]
+    python: [3.11, 3.12, 3.13, 3.14, 3.15]
+    default_cuda: 13.2
+    cuda: {13.2: *turing, 13.4: *turing}
+
+# `driver` shipped with the toolkit. `oldest_driver` runs it through minor-version compatibility.
+# From copies of the table in NVIDIA's CUDA release notes, which had no driver for 13.4.
+cuda:
+  11.8: {driver: 520.61.05, oldest_driver: 450.80.02}
+  12.1: {driver: 530.30.02, oldest_driver: 525.60.13}
+  12.4: {driver: 550.54.14, oldest_driver: 525.60.13}
+  12.6: {driver: 560.28.03, oldest_driver: 525.60.13}
+  12.8: {driver: 570.26, oldest_driver: 525.60.13}
+  12.9: {driver: 575.51.03, oldest_driver: 525.60.13}
+  13.0: {driver: 580.65.06, oldest_driver: 580}
+  13.2: {driver: 595.45.04, oldest_driver: 580}
+  13.4: {oldest_driver: 580}
+
+# `device` is the name that CUDA reports, which torch puts in its cache key. Names follow RunPod's
+# list of GPU types and Vast's SDK, and archs dstackai/gpuhunt. None was read from a real card.
+cards:
+  V100: {device: Tesla V100-SXM2-16GB, arch: sm70}
+  T4: {device: Tesla T4, arch: sm75}
+  A100 PCIe: {device: NVIDIA A100 80GB PCIe, arch: sm80}
+  A100 SXM: {device: NVIDIA A100-SXM4-80GB, arch: sm80, aliases: [A100 SXM4]}
+  A100 PCIe 40GB: {device: NVIDIA A100-PCIE-40GB, arch: sm80}
+  A100 SXM 40GB: {device: NVIDIA A100-SXM4-40GB, arch: sm80}
+  A10: {device: NVIDIA A10, arch: sm86}
+  A40: {device: NVIDIA A40, arch: sm86}
+  RTX A4000: {device: NVIDIA RTX A4000, arch: sm86}
+  RTX A5000: {device: NVIDIA RTX A5000, arch: sm86}
+  RTX A6000: {device: NVIDIA RTX A6000, arch: sm86}
+  RTX 3090: {device: NVIDIA GeForce RTX 3090, arch: sm86}
+  RTX 4090: {device: NVIDIA GeForce RTX 4090, arch: sm89}
+  L4: {device: NVIDIA L4, arch: sm89}
+  L40: {device: NVIDIA L40, arch: sm89}
+  L40S: {device: NVIDIA L40S, arch: sm89}
+  RTX 6000 Ada: {device: NVIDIA RTX 6000 Ada Generation, arch: sm89}
+  H100 SXM: {device: NVIDIA H100 80GB HBM3, arch: sm90}
+  H100 PCIe: {device: NVIDIA H100 PCIe, arch: sm90}
+  H100 NVL: {device: NVIDIA H100 NVL, arch: sm90}
+  H200: {device: NVIDIA H200, arch: sm90, aliases: [H200 SXM]}
+  H200 NVL: {device: NVIDIA H200 NVL, arch: sm90}
+  B200: {device: NVIDIA B200, arch: sm100}
+  B300: {device: NVIDIA B300 SXM6 AC, arch: sm103}
+  RTX 5080: {device: NVIDIA GeForce RTX 5080, arch: sm120}
+  RTX 5090: {device: NVIDIA GeForce RTX 5090, arch: sm120}
+  RTX PRO 6000 S: {device: NVIDIA RTX PRO 6000 Blackwell Server Edition, arch: sm120}
+  RTX PRO 6000 WS: {device: NVIDIA RTX PRO 6000 Blackwell Workstation Edition, arch: sm120}

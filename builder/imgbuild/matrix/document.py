@@ -1,0 +1,158 @@
+"""A YAML file as plain data that remembers its lines, and the problems found in it so far.
+
+Scalars stay the text that was typed, so that 3.10 is never 3.1.
+"""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+import yaml
+
+from imgbuild.errors import InputError
+
+Place = tuple[str | int, ...]
+
+MOST_VALUES = 500_000
+DEEPEST = 30
+
+
+class _Mapping(dict[str, Any]):
+    lines: dict[str, int]
+
+
+class _Sequence(list[Any]):
+    lines: list[int]
+
+
+def suggestion(typed: str, choices: Iterable[str]) -> str:
+    close = get_close_matches(typed, list(choices), n=1)
+    return f" Did you mean `{close[0]}`?" if close else ""
+
+
+def listing(words: Iterable[str], conjunction: str = "and") -> str:
+    *most, last = words
+    return f"{', '.join(most)} {conjunction} {last}" if most else last
+
+
+class Document:
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name = name
+        self._problems: set[tuple[int, str]] = set()
+        self._dropped: list[Place] = []
+        self._values = 0
+        try:
+            root = yaml.compose(content, yaml.SafeLoader)
+        except yaml.YAMLError as error:
+            raise InputError(f"{name}:{_syntax_error(error)}") from None
+        except RecursionError:
+            raise InputError(f"{name}:1: this is nested more than {DEEPEST} levels deep.") from None
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError(
+                f"{name}:1: expected keys such as `version:` and `matrix:`. "
+                "`imgbuild init` writes a file to start from."
+            )
+        self.data: dict[str, Any] = self._convert(root, 0)
+
+    def complain(self, place: Place, message: str) -> None:
+        self._problems.add((self._line(place), message))
+
+    def check(self) -> None:
+        """Raise all the problems at once."""
+        if self._problems:
+            found = sorted(self._problems)
+            raise InputError("\n".join(f"{self.name}:{line}: {text}" for line, text in found))
+
+    def reach(self, place: Place) -> Place:
+        """The longest start of `place` that is in the file."""
+        return tuple(step for _, step in self._walk(place))
+
+    def drop(self, places: Iterable[Place]) -> None:
+        """Forget bad values, so that the rest of the file can still be judged."""
+        # Last first, so that removing from a list doesn't shift what is still to go.
+        for place in sorted(set(places), reverse=True):
+            holder, step = self._walk(place)[-1]
+            del holder[step], holder.lines[step]
+            self._dropped.append(place)
+
+    def lost(self, key: str) -> bool:
+        """Whether anything under such a key was dropped. Its absence then proves nothing."""
+        return any(key in place or suggestion(str(place[-1]), [key]) for place in self._dropped)
+
+    def _line(self, place: Place) -> int:
+        trail = self._walk(place)
+        return int(trail[-1][0].lines[trail[-1][1]]) if trail else 1
+
+    def _walk(self, place: Place) -> list[tuple[Any, str | int]]:
+        trail: list[tuple[Any, str | int]] = []
+        value: Any = self.data
+        for step in place:
+            if isinstance(value, _Sequence):
+                present = isinstance(step, int) and step < len(value)
+            elif isinstance(step, int):
+                continue  # a single value, standing for a list of one
+            else:
+                present = isinstance(value, _Mapping) and step in value
+            if not present:
+                break
+            trail.append((value, step))
+            value = value[step]
+        return trail
+
+    def _convert(self, node: yaml.Node, depth: int) -> Any:
+        self._values += 1
+        if depth > DEEPEST or self._values > MOST_VALUES:
+            raise InputError(
+                f"{self.name}:{_line_of(node)}: with its aliases expanded, this is nested more "
+                f"than {DEEPEST} levels deep or has more than {MOST_VALUES:,} values."
+            )
+        if isinstance(node, yaml.MappingNode):
+            return self._convert_mapping(node, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            sequence = _Sequence(self._convert(item, depth + 1) for item in node.value)
+            sequence.lines = [_line_of(item) for item in node.value]
+            return sequence
+        return None if node.tag.endswith(":null") else node.value
+
+    def _convert_mapping(self, node: yaml.MappingNode, depth: int) -> _Mapping:
+        mapping = _Mapping()
+        mapping.lines = {}
+        merged = []
+        for key, child in node.value:
+            line, value = _line_of(key), self._convert(child, depth)
+            if key.tag.endswith(":merge"):
+                others = value if isinstance(value, list) else [value]
+                merged += [other for other in others if isinstance(other, _Mapping)]
+                if not all(isinstance(other, _Mapping) for other in others):
+                    self._problems.add((line, "`<<` takes an alias of a map, such as `*defaults`."))
+            elif not isinstance(key, yaml.ScalarNode):
+                self._problems.add((line, "a key must be plain text. Put it in quotes."))
+            elif key.value in mapping:
+                first = mapping.lines[key.value]
+                self._problems.add(
+                    (line, f"duplicate key `{key.value}`: line {first} sets it too.")
+                )
+            else:
+                mapping[key.value], mapping.lines[key.value] = value, line
+        for other in merged:
+            for name in other:
+                if name not in mapping:
+                    mapping[name], mapping.lines[name] = other[name], other.lines[name]
+        return mapping
+
+
+def _line_of(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def _syntax_error(error: yaml.YAMLError) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
+        return "1: this is not UTF-8 or UTF-16 text. Save it as UTF-8."
+    line, problem = error.problem_mark.line + 1, str(error.problem)
+    if "'\\t'" in problem:
+        return f"{line}: YAML allows no tab here. Use spaces."
+    if "alias" in f"{error.context} {problem}":
+        return f"{line}: {problem}. A value that starts with * needs quotes."
+    began = error.context_mark
+    context = f" ({error.context} that starts on line {began.line + 1})" if began else ""
+    return f"{line}: this is not valid YAML: {problem}{context}."

@@ -1,0 +1,192 @@
+"""Reads a matrix file into a plan, or reports everything that is wrong with it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from imgbuild.errors import InputError
+from imgbuild.matrix.cell import Cell, Plan, Skipped
+from imgbuild.matrix.compatibility import Compatibility, Objection
+from imgbuild.matrix.document import Document, Place, listing
+from imgbuild.matrix.expansion import Candidate, axis_values, expand
+from imgbuild.matrix.layers import Layer, origin
+from imgbuild.matrix.schema import MatrixFile
+from imgbuild.matrix.settings import CellMaker
+from imgbuild.matrix.validation import validate
+
+
+def load_plan(path: Path) -> Plan:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"there is no {path}. `imgbuild init` writes one.") from None
+    except OSError as error:
+        raise InputError(f"{path} can't be read: {error.strerror}.") from None
+    return _Planner(path, Document(str(path), content)).plan()
+
+
+def select(plan: Plan, only: Sequence[str], skip: Sequence[str]) -> Plan:
+    """The cells whose id or alias matches one of `only`, if any are given, and none of `skip`."""
+
+    def chosen(*names: str) -> bool:
+        return (not only or _matches(names, only)) and not _matches(names, skip)
+
+    for flag, globs in (("--only", only), ("--skip", skip)):
+        for glob in globs:
+            if not any(_matches(_names(cell), [glob]) for cell in plan.cells):
+                reasons = [s.reason for s in plan.skipped if _matches([s.id], [glob])]
+                hint = f"It is skipped: {reasons[0]}" if reasons else _some(plan.cells)
+                raise InputError(f"{flag} {glob} matches no cell. {hint}")
+    cells = [cell for cell in plan.cells if chosen(*_names(cell))]
+    if not cells:
+        raise InputError("--only and --skip leave no cell.")
+    return replace(plan, cells=cells, skipped=[s for s in plan.skipped if chosen(s.id)])
+
+
+def _names(cell: Cell) -> list[str]:
+    return [cell.id, *(tag.rpartition(":")[2] for tag in cell.tags)]
+
+
+def _matches(names: Sequence[str], globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, glob) for name in names for glob in globs)
+
+
+def _some(cells: Sequence[Cell | Candidate]) -> str:
+    ids = [cell.id for cell in cells[:6]]
+    return f"The cells are {listing([*ids, 'more'] if len(cells) > 6 else ids or ['none'])}."
+
+
+class _Planner:
+    def __init__(self, path: Path, document: Document) -> None:
+        self._path = path
+        self._document = document
+        self._file = validate(document, MatrixFile)
+        self._tables = Compatibility(self._file.compatibility)
+        self._maker = CellMaker(self._file, path.parent, self._tables, document)
+        self._candidates = expand(self._file.matrix, self._tables, document)
+        self._cells: list[tuple[Candidate, Cell]] = []
+        self._refused: list[tuple[Candidate, list[Objection]]] = []
+        self._taken: dict[str, str] = {}
+
+    def plan(self) -> Plan:
+        for key, example in (("version", "1"), ("name", "llm")):
+            if key not in self._file.model_fields_set and not self._document.lost(key):
+                self._document.complain((), f"`{key}` is missing. Add `{key}: {example}`.")
+        if not self._candidates:  # the settings can be judged all the same
+            self._maker.shared([Layer((), self._file)], on_cpu=False)
+        for candidate in self._candidates:
+            self._judge(candidate)
+        self._check_axes()
+        if not self._document.lost("matrix"):
+            self._check_overrides()
+        self._check_cards()
+        self._document.check()
+        skipped = [
+            Skipped(candidate.id, " ".join(objection.reason for objection in objections))
+            for candidate, objections in self._refused
+        ]
+        return Plan(self._path, [cell for _, cell in self._cells], skipped)
+
+    def _layers(self, candidate: Candidate) -> list[Layer]:
+        own = [Layer(candidate.place, candidate.include)] if candidate.include else []
+        overrides = [
+            Layer(("overrides", index), override, merges=True)
+            for index, override in enumerate(self._file.overrides)
+            if _matches(self._selectable(candidate), override.select)
+        ]
+        return [Layer((), self._file), *own, *overrides]
+
+    def _selectable(self, candidate: Candidate) -> list[str]:
+        alias = candidate.include.alias if candidate.include else None
+        return [candidate.id, alias] if alias else [candidate.id]
+
+    def _judge(self, candidate: Candidate) -> None:
+        shared = self._maker.shared(self._layers(candidate), on_cpu=not candidate.stack.cuda)
+        objections = self._tables.objections(candidate.stack, [w.name for w in shared.workloads])
+        if not objections:
+            cell = self._maker.cell(candidate, shared)
+            self._claim_tags(cell, candidate.place, origin(shared.layers, "alias"))
+            self._cells.append((candidate, cell))
+        elif candidate.include:
+            for objection in objections:
+                self._document.complain((*candidate.place, objection.axis), objection.reason)
+        else:
+            self._refused.append((candidate, objections))
+
+    def _claim_tags(self, cell: Cell, place: Place, alias_place: Place) -> None:
+        if cell.tag in self._taken:
+            self._document.complain(
+                place,
+                f"there is already a cell {cell.id}. "
+                "Give this one a `variant`, or change the other under `overrides`.",
+            )
+        if cell.alias in self._taken:
+            self._document.complain(
+                alias_place, f"{cell.alias} already names {self._taken[cell.alias]}."
+            )
+        self._taken.update(dict.fromkeys(cell.tags, cell.id))
+
+    def _check_axes(self) -> None:
+        """A value that ends up in no cell is an error, and its skipped cells say why."""
+        stacks = [candidate.stack for candidate, _ in self._cells if not candidate.include]
+        unused = {
+            (axis, value): ("matrix", axis, index)
+            for axis, values in axis_values(self._file.matrix, self._tables).items()
+            for index, value in enumerate(values)
+            if not any(getattr(stack, axis) == value for stack in stacks)
+        }
+        said = set()
+        for (axis, value), place in unused.items():
+            refused = [pair for pair in self._refused if getattr(pair[0].stack, axis) == value]
+            if refused:
+                # Best the reason that is about this very axis.
+                about = (pair for pair in refused if any(o.axis == axis for o in pair[1]))
+                candidate, objections = next(about, refused[0])
+                for objection in objections:
+                    culprit = (objection.axis, getattr(candidate.stack, objection.axis))
+                    if objection not in said:
+                        self._document.complain(unused.get(culprit, place), objection.reason)
+                    said.add(objection)
+            elif not self._document.lost("matrix") and self._has_every_axis():
+                all_cpu = axis == "cuda" and set(self._file.matrix.arch) == {"cpu"}
+                why = "`arch: cpu` takes no `cuda`" if all_cpu else "`exclude` removes them all"
+                self._document.complain(place, f"{axis} {value} ends up in no cell: {why}.")
+
+    def _has_every_axis(self) -> bool:
+        axes = self._file.matrix
+        return bool(
+            axes.python and axes.torch and ((axes.cuda and axes.arch) or axes.arch == ["cpu"])
+        )
+
+    def _check_overrides(self) -> None:
+        names = [name for candidate in self._candidates for name in self._selectable(candidate)]
+        for index, override in enumerate(self._file.overrides):
+            for position, glob in enumerate(override.select):
+                if not _matches(names, [glob]):
+                    self._document.complain(
+                        ("overrides", index, "select", position),
+                        f"`{glob}` selects no cell. {_some(self._candidates)}",
+                    )
+
+    def _check_cards(self) -> None:
+        """Each card must join a cell among those that its list applies to."""
+        archs: dict[Place, set[str]] = {}
+        lists: dict[Place, list[str]] = {}
+        for candidate in self._candidates:
+            for layer in self._layers(candidate):
+                settings = layer.settings
+                for keys, typed in (
+                    (("gpus",), settings.gpus),
+                    (("smoke", "gpus"), settings.smoke.gpus),
+                ):
+                    place = (*layer.place, *keys)
+                    lists[place] = typed
+                    archs.setdefault(place, set()).add(candidate.stack.arch)
+        for place, typed in lists.items():
+            for name in self._maker.cards(typed, place):
+                arch = self._tables.cards[name].arch
+                if arch not in archs[place] and not self._document.lost("matrix"):
+                    self._document.complain(
+                        place, f"{name} is {arch}, and no cell here is. Add {arch} to `arch`."
+                    )

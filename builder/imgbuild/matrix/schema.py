@@ -1,0 +1,164 @@
+"""The shape of a matrix file. A model is closed: a key that it doesn't name is an error."""
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from imgbuild.matrix import values as v
+from imgbuild.matrix.values import Many, Map, not_yet
+
+VERSION = 1
+
+
+def _readable(version: int) -> int:
+    if version != VERSION:
+        raise ValueError(f"this imgbuild reads `version: {VERSION}` files. Upgrade imgbuild.")
+    return version
+
+
+def _is_off(value: Any) -> bool:
+    return str(value).lower() in ("false", "no", "off")
+
+
+def _no_flash_attn(value: Any) -> bool:
+    if value is None or _is_off(value):
+        return False
+    raise ValueError(not_yet("`flash_attn`", "Remove it, or set it to false."))
+
+
+def _one_gpu(count: int) -> int:
+    if count != 1:
+        raise ValueError(not_yet(f"Warming for {count} GPUs", "Use `gpu_counts: [1]`."))
+    return count
+
+
+def _base_stage(stage: str) -> str:
+    if stage == "sft":
+        raise ValueError(not_yet("Warming the `sft` stage", "Use `stages: [base]`."))
+    if stage != "base":
+        raise ValueError(f"nanochat has no stage `{stage}`. Use `stages: [base]`.")
+    return stage
+
+
+GpuCounts = Many[Annotated[int, AfterValidator(_one_gpu)]]
+Stages = Many[Annotated[str, AfterValidator(_base_stage)]]
+
+
+class Closed(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    # The key that a bare value stands for, as `12` does for `{depth: 12}`.
+    shorthand: ClassVar[str | None] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthand(cls, data: Any) -> Any:
+        return {cls.shorthand: data} if cls.shorthand and isinstance(data, str) else data
+
+
+class Depth(Closed):
+    shorthand = "depth"
+
+    depth: v.Count
+    args: v.Arguments | None = None
+    gpu_counts: GpuCounts = [1]
+    stages: Stages = ["base"]
+
+
+class Workload(Closed):
+    source: v.Location | None = None
+    ref: v.Ref | None = None
+    command: v.Command | None = None
+    prepare: v.Command | None = None
+    loss_pattern: v.LossPattern | None = None
+    timeout: v.Count = 3600
+    gpu_counts: GpuCounts = [1]
+    depths: Many[Depth] = []
+    args: v.Arguments = ""
+    stages: Stages = ["base"]
+
+
+# `false` takes a workload away. A name with nothing after it is one whose settings are missing.
+OptionalWorkload = Annotated[
+    Workload | None, BeforeValidator(lambda value: None if _is_off(value) else value or {})
+]
+
+
+class Smoke(Closed):
+    commands: Many[v.Command] = []
+    gpus: Many[str] = []
+    timeout: v.Count = 120
+
+
+class Settings(Closed):
+    """What the file, an `include` or an override may say about a cell."""
+
+    base: v.Image = "debian:12-slim"
+    gpus: Many[str] = []
+    packages: Many[str] = []
+    apt: Many[v.AptPackage] = []
+    exclude_newer: v.Day | None = None
+    env: Map[dict[v.Variable, v.Line]] = {}
+    flash_attn: Annotated[bool, BeforeValidator(_no_flash_attn)] = False
+    workloads: Map[dict[v.Name, OptionalWorkload]] = {}
+    smoke: Map[Smoke] = Field(default_factory=Smoke)
+
+
+class Include(Settings):
+    python: v.Python
+    cuda: v.Cuda | None = None
+    torch: v.Torch
+    arch: v.Arch
+    variant: v.Name | None = None
+    alias: v.Name | None = None
+
+
+class Override(Settings):
+    select: Many[str]
+    alias: v.Name | None = None
+
+
+class Axes(Closed):
+    python: Many[v.Python] = []
+    cuda: Many[v.Cuda] = []
+    torch: Many[v.Torch] = []
+    arch: Many[v.Arch] = []
+
+
+class Product(Axes):
+    exclude: Many[Axes] = []
+    include: Many[Include] = []
+
+
+class TorchSeries(Closed):
+    patches: Annotated[Many[int], Field(min_length=1)]
+    python: Annotated[Many[v.Python], Field(min_length=1)]
+    no_compile: Many[v.Python] = []
+    default_cuda: v.Cuda | None = None
+    cuda: Map[dict[v.Cuda, Annotated[Many[int], Field(min_length=1)]]] = {}
+
+
+class Toolkit(Closed):
+    driver: v.Driver | None = None
+    oldest_driver: v.Driver
+
+
+class Card(Closed):
+    device: v.Line
+    arch: v.Arch
+    aliases: Many[str] = []
+
+
+class Tables(Closed):
+    torch: Map[dict[v.Series, TorchSeries]] = {}
+    cuda: Map[dict[v.Cuda, Toolkit]] = {}
+    cards: Map[dict[str, Card]] = {}
+
+
+class MatrixFile(Settings):
+    version: Annotated[int, AfterValidator(_readable)] = VERSION
+    name: v.Name = "image"
+    repository: v.Repository = "imgbuild"
+    matrix: Map[Product] = Field(default_factory=Product)
+    overrides: Many[Override] = []
+    compatibility: Map[Tables] = Field(default_factory=Tables)

@@ -1,0 +1,146 @@
+"""Makes a cell from a candidate and the layers of settings that apply to it."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from imgbuild.matrix import requirements, workloads
+from imgbuild.matrix.cell import Cell, Stack, Workload
+from imgbuild.matrix.compatibility import Compatibility
+from imgbuild.matrix.document import Document, Place
+from imgbuild.matrix.expansion import Candidate
+from imgbuild.matrix.layers import Layer, flatten, origin
+from imgbuild.matrix.schema import MatrixFile, Settings
+
+# Docker's limit, less the `-<digest prefix>` of the tag that never moves.
+LONGEST_TAG = 128 - 13
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The part of a cell that is the same for all cells with the same layers."""
+
+    layers: list[Layer]
+    settings: Settings
+    packages: list[Requirement]
+    workloads: tuple[Workload, ...]
+    cards: list[str]
+    smoke_cards: list[str]
+
+
+class CellMaker:
+    def __init__(
+        self, file: MatrixFile, folder: Path, tables: Compatibility, document: Document
+    ) -> None:
+        self._file = file
+        self._folder = folder
+        self._tables = tables
+        self._document = document
+        self._shared: dict[tuple[bool, tuple[Place, ...]], Shared] = {}
+
+    def shared(self, layers: list[Layer], on_cpu: bool) -> Shared:
+        key = (on_cpu, tuple(layer.place for layer in layers))
+        if key not in self._shared:
+            settings = flatten(layers)
+            self._shared[key] = Shared(
+                layers,
+                settings,
+                self._packages(settings.packages, origin(layers, "packages")),
+                self._workloads(settings, layers, on_cpu),
+                self.cards(settings.gpus, origin(layers, "gpus")),
+                self.cards(settings.smoke.gpus, origin(layers, "smoke", "gpus")),
+            )
+        return self._shared[key]
+
+    def cell(self, candidate: Candidate, shared: Shared) -> Cell:
+        stack, settings, file = candidate.stack, shared.settings, self._file
+        series = self._tables.series(stack.torch)
+        toolkit = self._tables.cuda.get(stack.cuda or "")
+        cards = self._of_arch(shared.cards, stack.arch)
+        smoke_cards = self._of_arch(shared.smoke_cards, stack.arch)
+        aliases = [getattr(layer.settings, "alias", None) for layer in shared.layers]
+        alias = next(filter(None, reversed(aliases)), None)
+
+        # The index's own torch has no local version, and only === keeps 2.13.0+cpu from matching.
+        is_default = stack.cuda and stack.cuda == series.default_cuda
+        torch = f"torch==={stack.torch}" if is_default else f"torch=={stack.torch}+{stack.build}"
+        self._check_torch_pins(stack, shared)
+        if len(f"{file.name}-{candidate.id}") > LONGEST_TAG:
+            message = f"the name and a cell's id make a tag of over {LONGEST_TAG} characters."
+            self._document.complain(("name",), message)
+        return Cell(
+            id=candidate.id,
+            stack=stack,
+            torch_requirement=torch,
+            can_compile=stack.python not in series.no_compile,
+            driver=toolkit.driver if toolkit else None,
+            oldest_driver=toolkit.oldest_driver if toolkit else None,
+            tag=f"{file.repository}:{file.name}-{candidate.id}",
+            alias=f"{file.repository}:{alias}" if alias else None,
+            base=settings.base,
+            cards=cards | smoke_cards,
+            packages=tuple(map(str, shared.packages)),
+            apt=tuple(settings.apt),
+            exclude_newer=settings.exclude_newer,
+            env=settings.env,
+            workloads=shared.workloads,
+            smoke_commands=tuple(settings.smoke.commands),
+            smoke_cards=tuple(smoke_cards.values()),
+            smoke_timeout=settings.smoke.timeout,
+        )
+
+    def cards(self, typed: list[str], place: Place) -> list[str]:
+        names = []
+        for index, card in enumerate(typed):
+            try:
+                names.append(self._tables.card(card))
+            except ValueError as error:
+                self._document.complain((*place, index), str(error))
+        return names
+
+    def _of_arch(self, names: list[str], arch: str) -> dict[str, str]:
+        cards = self._tables.cards
+        return {name: cards[name].device for name in names if cards[name].arch == arch}
+
+    def _packages(self, entries: list[str], place: Place) -> list[Requirement]:
+        found = []
+        for index, entry in enumerate(entries):
+            try:
+                for where, line in requirements.lines(entry, self._read):
+                    try:
+                        found.append(requirements.parse(line))
+                    except ValueError as error:
+                        self._document.complain((*place, index), f"{where}{error}")
+            except ValueError as error:
+                self._document.complain((*place, index), str(error))
+        return found
+
+    def _read(self, name: str) -> bytes | None:
+        file = self._folder / name
+        return file.read_bytes() if file.is_file() else None
+
+    def _check_torch_pins(self, stack: Stack, shared: Shared) -> None:
+        for package in shared.packages:
+            is_torch = canonicalize_name(package.name) == "torch" and not package.marker
+            if is_torch and not package.specifier.contains(f"{stack.torch}+{stack.build}"):
+                self._document.complain(
+                    origin(shared.layers, "packages"),
+                    f"`{package}` contradicts the cell's torch {stack.torch}. "
+                    "Remove it: the `torch` axis decides.",
+                )
+
+    def _workloads(
+        self, settings: Settings, layers: list[Layer], on_cpu: bool
+    ) -> tuple[Workload, ...]:
+        def complain(name: str, key: str, message: str) -> None:
+            if not self._document.lost(key):
+                self._document.complain(origin(layers, "workloads", name, key), message)
+
+        return tuple(
+            workloads.resolve(name, given, on_cpu, self._folder, partial(complain, name))
+            for name, given in settings.workloads.items()
+            if given
+        )

@@ -1,0 +1,118 @@
+"""The kinds of value in a matrix file: how each may be spelt, and what is said when it isn't."""
+
+import re
+import shlex
+from collections.abc import Callable
+from datetime import date
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from imgbuild_pod.hook import CACHE_VARIABLES
+
+T = TypeVar("T")
+
+
+def not_yet(what: str, advice: str) -> str:
+    return f"{what} is not supported yet. {advice}"
+
+
+def _spelt(
+    pattern: str, complaint: str, normal: Callable[..., str] | None = None
+) -> AfterValidator:
+    def read(text: str) -> str:
+        match = re.fullmatch(pattern, text, re.ASCII)
+        if not match:
+            raise ValueError(f"`{text}` is not {complaint}.")
+        return normal(*match.groups()) if normal else text
+
+    return AfterValidator(read)
+
+
+def _arch(major: str | None, minor: str | None) -> str:
+    return f"sm{major}{minor}" if major else "cpu"
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _day(text: str) -> str:
+    try:
+        return date.fromisoformat(text).isoformat()
+    except ValueError:
+        raise ValueError(f"`{text}` is not a day. Write it like 2026-12-01.") from None
+
+
+def _variable(name: str) -> str:
+    if name in (*CACHE_VARIABLES, "PATH"):
+        raise ValueError(f"the image sets {name} itself, and would lose its caches or its Python.")
+    return name
+
+
+def _words(text: str) -> str:
+    try:
+        shlex.split(text)
+    except ValueError:
+        raise ValueError(f"`{text}` has a quote that is never closed.") from None
+    return text
+
+
+def _one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"`{pattern}` is not a regular expression: {error}.") from None
+    if groups != 1:
+        raise ValueError(f"`{pattern}` needs one group, around the number: 'loss=(\\S+)'.")
+    return pattern
+
+
+Many = Annotated[list[T], BeforeValidator(_as_list)]
+Map = Annotated[T, BeforeValidator(lambda value: {} if value is None else value)]
+Count = Annotated[int, Field(gt=0)]
+
+Python = Annotated[
+    str, _spelt(r"(?i)(?:py)?(3)\.?(\d+)", "a Python version such as 3.11", "{}.{}".format)
+]
+Cuda = Annotated[
+    str,
+    _spelt(r"(?i)(?:cu)?(\d\d)\.?(\d)(?:\.\d+)?", "a CUDA version such as 12.8", "{}.{}".format),
+]
+Torch = Annotated[
+    str, _spelt(r"\d+\.\d+(\.\d+)?", "a torch version such as 2.9.1; `cuda` chooses the build")
+]
+Series = Annotated[str, _spelt(r"\d+\.\d+", "a release series such as 2.16")]
+Driver = Annotated[str, _spelt(r"\d+(\.\d+)*", "a driver version such as 570.26")]
+Arch = Annotated[
+    str,
+    _spelt(
+        r"(?i)cpu|(?:sm[_-]?)?(\d{1,2})\.?(\d)",
+        "an arch such as sm86 or cpu. Cards go under `gpus`",
+        _arch,
+    ),
+]
+Name = Annotated[
+    str, _spelt(r"\w[\w.-]{0,127}", "a valid name. Use letters, digits, `.`, `_` and `-`")
+]
+Repository = Annotated[
+    str,
+    _spelt(
+        r"(?:[a-z0-9.-]+:\d+/)?[a-z0-9]+(?:(?:[./_]|__|-+)[a-z0-9]+)*",
+        "a repository such as registry.example.com/you/llm: lower case, with no tag",
+    ),
+]
+Image = Annotated[str, _spelt(r"[a-z0-9][\w./:@-]*", "an image name such as debian:12-slim")]
+AptPackage = Annotated[
+    str, _spelt(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](=[\w.+:~-]+)?", "the name of a Debian package")
+]
+Variable = Annotated[
+    str, _spelt(r"[A-Za-z_]\w*", "a name for an environment variable"), AfterValidator(_variable)
+]
+Line = Annotated[str, _spelt(r"[^\x00-\x1f]*", "a single line of text")]
+Command = Annotated[str, _spelt(r"\s*[^\s\x00][^\x00]*", "a command")]
+Arguments = Annotated[str, AfterValidator(_words)]
+Location = Annotated[str, _spelt(r"[^\x00-\x20-][^\x00-\x1f]*", "a folder or a git URL")]
+Ref = Annotated[str, _spelt(r"\w[\w./+@-]*", "a git commit, tag or branch")]
+Day = Annotated[str, AfterValidator(_day)]
+LossPattern = Annotated[str, AfterValidator(_one_group)]
