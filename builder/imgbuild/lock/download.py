@@ -1,0 +1,95 @@
+"""Brings locked files into the store, from whichever address has the right bytes."""
+
+import shutil
+import ssl
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import httpx
+
+from imgbuild.errors import MachineError
+from imgbuild.files import sha256_of
+from imgbuild.lock import network
+from imgbuild.lock.formats import LockedFile
+from imgbuild.lock.store import Store
+from imgbuild.progress import Progress
+
+File = TypeVar("File", bound=LockedFile)
+
+ATTEMPTS = 3
+
+
+def fetch(
+    files: Sequence[File],
+    locate: Callable[[list[File]], dict[str, list[str]]],
+    store: Store,
+    progress: Progress,
+) -> None:
+    """`locate` gives addresses by hash. It is asked only about what the store lacks."""
+    missing = [file for file in files if not store.has(file.sha256)]
+    if not missing:
+        return
+    addresses = locate(missing)
+    with _client() as client, store.scratch() as scratch:
+        for number, file in enumerate(missing, 1):
+            progress.tick(f"downloading {number} of {len(missing)}: {file.file}")
+            faults = []
+            for address in addresses.get(file.sha256, []):
+                fault = _download(client, address, scratch / "download")
+                if not fault:
+                    fault = _keep(scratch / "download", file, store)
+                if not fault:
+                    break
+                faults.append(f"\n  {network.redacted(address)}: {network.redacted(fault)}")
+            else:
+                raise MachineError(
+                    f"{file.file} can't be had as it was locked."
+                    + ("".join(faults) or " No index offers a file with its hash.")
+                    + "\nIf it is gone for good, `imgbuild lock --upgrade` locks what is there now."
+                )
+
+
+def _keep(downloaded: Path, file: LockedFile, store: Store) -> str | None:
+    sha256 = sha256_of(downloaded)
+    if sha256 != file.sha256:
+        return f"its sha256 is {sha256}, and the lock says {file.sha256}"
+    store.add(downloaded)
+    return None
+
+
+def _client() -> httpx.Client:
+    bundle = network.ca_bundle()
+    return httpx.Client(
+        verify=ssl.create_default_context(cafile=bundle) if bundle else True,
+        proxy=network.pip_settings().get("proxy"),
+        timeout=httpx.Timeout(180, connect=20),
+        follow_redirects=True,
+        headers={"Accept-Encoding": "identity"},
+    )
+
+
+def _download(client: httpx.Client, address: str, target: Path) -> str | None:
+    """What went wrong, if anything did."""
+    if address.startswith("file:"):
+        source = Path(url2pathname(urlsplit(address).path))
+        if not source.is_file():
+            return "no such file"
+        shutil.copyfile(source, target)
+        return None
+    for attempt in range(ATTEMPTS):
+        time.sleep(attempt)
+        try:
+            with client.stream("GET", address) as response, target.open("wb") as out:
+                if response.is_success:
+                    out.writelines(response.iter_bytes(1 << 20))
+                    return None
+                fault = f"HTTP {response.status_code}"
+                if response.is_client_error and response.status_code != 429:
+                    break
+        except httpx.HTTPError as error:
+            fault = str(error) or type(error).__name__
+    return fault

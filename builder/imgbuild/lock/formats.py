@@ -1,0 +1,96 @@
+"""The lock files. They name files and hashes but never hosts, so that any mirror will do."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from imgbuild.errors import InputError
+from imgbuild.files import write_atomically
+
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Word = Annotated[str, Field(pattern=r"^\w[\w.+!~%-]*$")]
+
+
+class Locked(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class LockedFile(Locked):
+    name: Word
+    version: Word
+    file: Word
+    sha256: Sha256
+
+
+class CondaPackage(LockedFile):
+    subdir: Word
+
+
+class DebianPackage(LockedFile):
+    path: str  # below the root of a mirror
+
+
+class Commit(Locked):
+    inputs: Sha256
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+
+
+class CellLock(Locked):
+    """Each `inputs` is a fingerprint of the settings that a part was resolved from."""
+
+    version: Literal[1] = 1
+    commits: dict[str, Commit]
+    conda_inputs: Sha256
+    conda: list[CondaPackage]
+    wheel_inputs: Sha256
+    exclude_newer: str | None
+    requested: list[str]
+    notes: list[str]
+    wheels: list[LockedFile]
+
+
+class DebianSet(Locked):
+    requested: list[str]
+    locked_at: str  # in the form that Debian's snapshot archive takes
+    packages: list[DebianPackage]
+
+
+class BaseLock(Locked):
+    version: Literal[1] = 1
+    digest: Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+    sets: list[DebianSet] = []
+
+
+Lock = TypeVar("Lock", CellLock, BaseLock)
+
+
+def read_lock(path: Path, kind: type[Lock]) -> Lock | None:
+    if not path.exists():
+        return None
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        if any(error["loc"] == ("version",) for error in invalid.errors()):
+            raise InputError(f"{path} was written by a newer imgbuild. Upgrade.") from None
+        where = ".".join(map(str, first["loc"])) or "the file"
+        raise InputError(
+            f"{path} is damaged ({where}: {first['msg']}). Restore it, or delete it to lock afresh."
+        ) from None
+
+
+def write_lock(path: Path, lock: CellLock | BaseLock) -> None:
+    write_atomically(path, _layout(lock.model_dump(), "") + "\n")
+
+
+def _layout(value: object, indent: str) -> str:
+    """JSON with one locked file to a line, so that a diff reads as a list of packages."""
+    inner = indent + "  "
+    if isinstance(value, dict) and value and "sha256" not in value:
+        items = [f"{inner}{json.dumps(key)}: {_layout(v, inner)}" for key, v in value.items()]
+        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+    if isinstance(value, list) and value:
+        return "[\n" + ",\n".join(inner + _layout(item, inner) for item in value) + f"\n{indent}]"
+    return json.dumps(value)
