@@ -1,0 +1,77 @@
+"""What the commands that take a matrix have in common."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from imgbuild.errors import InputError
+
+if TYPE_CHECKING:
+    from imgbuild.matrix.cell import Plan
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document on stdout")
+
+
+def add_matrix(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "matrix",
+        nargs="?",
+        type=Path,
+        default=Path("matrix.yaml"),
+        metavar="MATRIX",
+        help="the matrix file (default: matrix.yaml)",
+    )
+    for flag, verb in (("--only", "take only"), ("--skip", "leave out")):
+        parser.add_argument(
+            flag,
+            action="append",
+            default=[],
+            metavar="GLOB",
+            help=f"{verb} the cells whose id or alias matches; can be repeated",
+        )
+    parser.add_argument(
+        "--source",
+        action="append",
+        default=[],
+        metavar="WORKLOAD=DIR",
+        help="read a workload's `ref` from a local clone",
+    )
+    add_json(parser)
+
+
+def add_runner(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--runner",
+        choices=["local", "runpod", "vast"],
+        default="local",
+        help="where the smoke test runs; only `local` is supported yet",
+    )
+
+
+def refuse_unsupported(asked: dict[str, object]) -> None:
+    if flags := [flag for flag, given in asked.items() if given]:
+        raise InputError("\n".join(f"{flag} is not supported yet." for flag in flags))
+
+
+def read_matrix(args: argparse.Namespace) -> tuple[Plan, dict[str, Path]]:
+    """The selected cells, and the local clones given with --source."""
+    from imgbuild.matrix.planning import load_plan, select
+
+    plan = load_plan(args.matrix)
+    workloads = {workload.name for cell in plan.cells for workload in cell.workloads}
+    clones = {}
+    for given in args.source:
+        name, _, folder = given.partition("=")
+        if name not in workloads or not folder:
+            known = ", ".join(sorted(workloads)) or "none"
+            raise InputError(
+                f"--source {given}: expected WORKLOAD=DIR. The workloads are: {known}."
+            )
+        clones[name] = Path(folder).expanduser()
+        if not clones[name].is_dir():
+            raise InputError(f"--source {given}: there is no folder {folder}.")
+    return select(plan, args.only, args.skip), clones

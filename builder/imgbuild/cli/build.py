@@ -1,0 +1,51 @@
+"""Lock, render, build, warm, verify, smoke-test and tag each cell."""
+
+import argparse
+
+from imgbuild.cli import arguments
+from imgbuild.cli.output import summarise
+
+STAGES = ("lock", "render", "build", "warm", "verify", "smoke", "tag")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_matrix(parser)
+    parser.add_argument(
+        "--until",
+        choices=STAGES,
+        default="tag",
+        metavar="STAGE",
+        help=f"stop after this stage: {', '.join(STAGES)}",
+    )
+    parser.add_argument(
+        "--no-cache",
+        action="store_true",
+        help="build, warm and test again; locks and downloads stay",
+    )
+    parser.add_argument(
+        "--warm",
+        choices=["auto", "null", "device"],
+        default="auto",
+        help="what to warm on; `auto` is the real device, as `null` is not supported yet",
+    )
+    arguments.add_runner(parser)
+    parser.add_argument("--push", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--offline", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--builder", help=argparse.SUPPRESS)
+
+
+def run(args: argparse.Namespace) -> int:
+    arguments.refuse_unsupported(
+        {
+            "--push": args.push,
+            "--offline": args.offline,
+            "--builder": args.builder,
+            "--warm null": args.warm == "null",
+            f"--runner {args.runner}": args.runner != "local",
+        }
+    )
+    plan, clones = arguments.read_matrix(args)
+    from imgbuild.pipeline import Options, Pipeline
+
+    outcomes = Pipeline(plan, Options(args.until, clones, no_cache=args.no_cache)).run()
+    return summarise(outcomes, args.json)

@@ -1,0 +1,64 @@
+"""What commands print on stdout: a table for people, or one JSON document."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from imgbuild.outcome import Outcome
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Never wrapped or cut, whatever the terminal's width: ids and tags get copied from here."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def summarise(outcomes: list[Outcome], as_json: bool, stopped: str = "built") -> int:
+    """Print what became of each cell, and give the exit status.
+
+    `stopped` is the table's word for a cell that went as far as the command goes, short of a tag.
+    """
+    from imgbuild.outcome import exit_status
+    from imgbuild.progress import duration
+
+    if as_json:
+        print_json({"cells": [_as_json(outcome) for outcome in outcomes]})
+        return exit_status(outcomes)
+    rows = [["CELL", "STATUS", "TIME", ""]]
+    for outcome in outcomes:
+        status = stopped if outcome.status == "built" else outcome.status
+        seconds = sum(stage.seconds for stage in outcome.stages)
+        first, *more = _details(outcome) or [""]
+        rows += [[outcome.id, status, duration(seconds), first], *(["", "", "", m] for m in more)]
+    print()
+    print_table(rows)
+    return exit_status(outcomes)
+
+
+def _details(outcome: Outcome) -> list[str]:
+    names = outcome.tags or ([outcome.image.name] if outcome.image else [])
+    reason = [str(outcome.error).splitlines()[0].rstrip(":")] if outcome.error else []
+    return [*reason, *names, *(f"report: {path}" for path in outcome.reports)]
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    return {
+        "id": outcome.id,
+        "status": outcome.status,
+        "image": outcome.image and outcome.image.name,
+        "digest": outcome.image and outcome.image.id,
+        "tags": outcome.tags,
+        "stages": [asdict(stage) for stage in outcome.stages],
+        "reports": [str(path) for path in outcome.reports],
+        "notes": outcome.notes,
+        "reason": outcome.error and str(outcome.error),
+    }

@@ -1,0 +1,61 @@
+"""Show the cells, and the skipped ones with their reasons. Needs no network and no engine."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from imgbuild.cli import arguments
+from imgbuild.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from imgbuild.matrix.cell import Cell, Plan
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_matrix(parser)
+    parser.add_argument("--github", action="store_true", help=argparse.SUPPRESS)
+
+
+def run(args: argparse.Namespace) -> int:
+    arguments.refuse_unsupported({"--github": args.github})
+    plan, _ = arguments.read_matrix(args)
+    if args.json:
+        cells = [_as_json(cell) for cell in plan.cells]
+        print_json({"cells": cells, "skipped": [asdict(skipped) for skipped in plan.skipped]})
+    else:
+        _show(plan)
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        print(
+            "note: images are linux/amd64 and this machine is Arm, so the build would be emulated "
+            "and very slow. Run `imgbuild lock` here, and build in CI on an x86-64 runner.",
+            file=sys.stderr,
+        )
+    return 0
+
+
+def _show(plan: Plan) -> None:
+    rows = [["CELL", "CARDS", "DRIVER", "WARMS", "TAGS"]]
+    for cell in plan.cells:
+        cards = ", ".join(cell.cards) or (f"any {cell.stack.arch}" if cell.stack.cuda else "-")
+        driver = f"{cell.driver or cell.oldest_driver}+" if cell.oldest_driver else "-"
+        runs = ", ".join(run.id for run in cell.runs) or "-"
+        rows.append([cell.id, cards, driver, runs, ", ".join(cell.tags)])
+    print_table(rows)
+    if plan.skipped:
+        print()
+        print_table([["SKIPPED", "WHY"], *([each.id, each.reason] for each in plan.skipped)])
+
+
+def _as_json(cell: Cell) -> dict[str, object]:
+    return {
+        "id": cell.id,
+        **asdict(cell.stack),
+        "tags": cell.tags,
+        "gpus": list(cell.cards),
+        "driver": cell.driver or cell.oldest_driver,
+        "commands": {run.id: run.command for run in cell.runs},
+    }

@@ -1,0 +1,121 @@
+"""Locks a base image and the Debian packages added to it, by asking the base's own apt."""
+
+import os
+import re
+from datetime import datetime, timezone
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from imgbuild.errors import CellError, MachineError
+from imgbuild.image.engine import Engine, Image
+from imgbuild.lock.formats import BaseLock, DebianPackage, DebianSet, read_lock, write_lock
+from imgbuild.lock.network import redacted
+from imgbuild.lock.store import Store
+from imgbuild.matrix.cell import Cell, Plan
+
+# Triton and Inductor compile at run time, and bzip2 unpacks the installer of Python.
+ALWAYS = ("bzip2", "ca-certificates", "curl", "g++", "gcc", "git", "nano", "rsync", "tmux")
+
+_RESOLVE = """apt-get update -qq -o APT::Update::Error-Mode=any || exit 4
+apt-get install -qq --print-uris --no-install-recommends -o Acquire::ForceHash=SHA256 -- "$@" """
+_URI = re.compile(r"'\S+?/(pool/\S+)' ((\S+?)_(\S+?)_\S+) \d+ SHA256:([0-9a-f]{64})")
+# Debian's images name their snapshot archive in a comment beside each source.
+_ARCHIVES = """apt-get indextargets --no-release-info --format '$(REPO_URI)'
+cat /etc/apt/sources.list /etc/apt/sources.list.d/* 2>/dev/null | grep '^#'"""
+_SNAPSHOT = re.compile(r"(\w+://\S+)/\d{8}T\d{6}Z")
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+
+
+def lock_path(plan: Plan, base: str) -> Path:
+    return plan.images / "bases" / (re.sub(r"[^\w.-]", "-", base) + ".json")
+
+
+class Bases:
+    def __init__(self, plan: Plan, engine: Engine, store: Store) -> None:
+        self._plan = plan
+        self._engine = engine
+        self._store = store
+
+    def lock(self, cell: Cell) -> tuple[Image, DebianSet]:
+        """The cell's base, under a name that can't move, and the packages to add to it."""
+        if name := os.environ.get("IMGBUILD_BASE"):
+            # This machine's own affair: it follows the name, and stays out of images/.
+            here = self._engine.find(name) or self._engine.pull(name)
+            path = self._store.result_path("base", here.id.partition(":")[2])
+            lock = read_lock(path, BaseLock) or BaseLock(digest=here.id)
+        else:
+            path = lock_path(self._plan, cell.base)
+            locked = read_lock(path, BaseLock)
+            here = self._locked(cell.base, locked.digest) if locked else self._newest(cell.base)
+            lock = locked or BaseLock(digest=self._engine.digest(here))
+        # BuildKit finds a local image only by a plain name, never by its digest.
+        image = self._engine.tag(here, f"imgbuild-base:{lock.digest[7:19]}")
+
+        requested = sorted({*ALWAYS, *cell.apt})
+        debs = next((known for known in lock.sets if known.requested == requested), None)
+        if not debs:
+            debs = self._resolve(image, requested)
+            write_lock(path, lock.model_copy(update={"sets": [*lock.sets, debs]}))
+        return image, debs
+
+    def locate(
+        self, base: Image, locked_at: str, debs: list[DebianPackage]
+    ) -> dict[str, list[str]]:
+        _, lines = self._engine.output(base, ["sh", "-c", _ARCHIVES])
+        roots = archive_roots(lines, locked_at)
+        return {deb.sha256: [f"{root}/{quote(deb.path)}" for root in roots] for deb in debs}
+
+    def _newest(self, name: str) -> Image:
+        try:
+            return self._engine.pull(name)
+        except MachineError:
+            if image := self._engine.find(name):  # made here, or the registry is out of reach
+                return image
+            raise
+
+    def _locked(self, name: str, digest: str) -> Image:
+        pinned = re.sub(r"(:[\w.-]+)?(@.*)?$", "", name, count=1) + f"@{digest}"
+        try:
+            return (
+                self._engine.find(pinned) or self._engine.find(digest) or self._engine.pull(pinned)
+            )
+        except MachineError as error:
+            raise MachineError(
+                f"{error}\n`imgbuild lock --upgrade` takes today's {name}."
+            ) from None
+
+    def _resolve(self, base: Image, requested: list[str]) -> DebianSet:
+        now = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ")
+        proxies = {n: v for n in _PROXIES if (v := os.environ.get(n) or os.environ.get(n.upper()))}
+        command = ["sh", "-c", _RESOLVE, "sh", *requested]
+        status, lines = self._engine.output(base, command, online=True, env=proxies)
+        said = redacted("\n".join(lines[-12:]))
+        if status == 4 and "apt-get: not found" not in said:
+            raise MachineError(f"the base's package mirror can't be reached:\n{said}")
+        if status:
+            raise CellError(
+                f"apt can't install these packages. Is the base Debian or Ubuntu?\n{said}"
+            )
+        packages = []
+        for line in (line for line in lines if line.startswith("'")):
+            if not (found := _URI.fullmatch(line)):
+                raise CellError(f"this package has no sha256, or is in no pool: {redacted(line)}")
+            path, file, name, version, sha256 = found.groups()
+            packages.append(
+                DebianPackage(
+                    name=name, version=version, file=file, sha256=sha256, path=unquote(path)
+                )
+            )
+        packages.sort(key=lambda package: package.name)
+        return DebianSet(requested=requested, locked_at=now, packages=packages)
+
+
+def archive_roots(lines: list[str], locked_at: str) -> list[str]:
+    """The base's mirrors, then its snapshot archives, since Debian drops superseded files."""
+    mirrors = [line.rstrip("/") for line in lines if re.fullmatch(r"https?://\S+", line)]
+    snapshots = (
+        _SNAPSHOT.findall("\n".join(lines)) + os.environ.get("IMGBUILD_APT_SNAPSHOTS", "").split()
+    )
+    return list(
+        dict.fromkeys([*mirrors, *(f"{root.rstrip('/')}/{locked_at}" for root in snapshots)])
+    )

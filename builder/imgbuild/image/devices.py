@@ -1,0 +1,87 @@
+"""The hardware that the engine can give a container, which may not be this machine's."""
+
+import csv
+from dataclasses import dataclass
+
+from imgbuild.errors import MachineError
+from imgbuild.image.engine import Engine, Image, StartError
+from imgbuild.matrix.compatibility import numbers
+from imgbuild.matrix.document import listing
+from imgbuild_pod import processor
+from imgbuild_pod.manifest import Device, Manifest
+
+_QUERY = ["nvidia-smi", "--query-gpu=uuid,name,compute_cap,driver_version", "--format=csv,noheader"]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    name: str
+    arch: str
+    driver: str
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A device that is here, and the GPUs to hand a container so that it runs on it."""
+
+    device: Device
+    gpus: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Match:
+    slots: list[Slot]
+    absence: str = ""  # why there are none
+
+
+def parse_gpus(lines: list[str]) -> list[Gpu]:
+    rows = (row for row in csv.reader(lines, skipinitialspace=True) if len(row) == 4)
+    return [
+        Gpu(uuid, name, "sm" + cap.replace(".", ""), driver) for uuid, name, cap, driver in rows
+    ]
+
+
+def match_gpus(manifest: Manifest, gpus: list[Gpu], fault: str = "") -> Match:
+    """One slot for each kind of card that is here and is the image's."""
+    wanted = listing(manifest.cards, "or") if manifest.cards else f"an {manifest.arch} card"
+    ours = [g for g in gpus if g.arch == manifest.arch and g.name in (manifest.cards or [g.name])]
+    if not ours:
+        here = listing(sorted({gpu.name for gpu in gpus})) if gpus else f"no GPU{fault}"
+        return Match([], f"it needs {wanted}, and the engine has {here}")
+    if numbers(ours[0].driver) < numbers(manifest.oldest_driver or ""):
+        needs = f"CUDA {manifest.cuda} needs driver {manifest.oldest_driver} or later"
+        return Match([], f"{needs}, and this one is {ours[0].driver}")
+    first = {gpu.name: gpu for gpu in reversed(ours)}
+    return Match(
+        [Slot(Device(g.name, g.arch, "cuda"), (g.uuid,)) for _, g in sorted(first.items())]
+    )
+
+
+class Hardware:
+    """Asks the engine once, however many cells there are."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._processor: dict[str, str] | None = None
+        self._gpus: tuple[list[Gpu], str] | None = None
+
+    def match(self, manifest: Manifest, image: Image) -> Match:
+        if manifest.cuda:
+            self._gpus = self._gpus or self._find_gpus(image)
+            return match_gpus(manifest, *self._gpus)
+        if self._processor is None:
+            status, lines = self._engine.output(image, ["cat", "/proc/cpuinfo"])
+            if status:
+                raise MachineError(f"the engine can't run an x86-64 image: {' '.join(lines)}")
+            self._processor = processor.describe(lines)
+        cache = processor.cache_name(self._processor, manifest.env.get("ATEN_CPU_CAPABILITY", ""))
+        return Match([Slot(Device(self._processor.get("model name", "a CPU"), "cpu", cache))])
+
+    def _find_gpus(self, image: Image) -> tuple[list[Gpu], str]:
+        try:
+            status, lines = self._engine.output(image, _QUERY, gpus=["all"])
+        except StartError as error:
+            no_toolkit = "could not select device driver" in str(error)
+            return [], "" if no_toolkit else f" that works ({error})"
+        return ([], f" that works ({' '.join(lines)})") if status else (parse_gpus(lines), "")

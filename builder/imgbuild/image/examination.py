@@ -1,0 +1,66 @@
+"""Runs a stage of imgbuild_pod in a fresh, offline container, and reads its report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgbuild.errors import CellError
+from imgbuild.image.engine import Image
+from imgbuild.image.log import quoted
+from imgbuild.image.workshop import Workshop
+from imgbuild_pod import layout, report
+from imgbuild_pod.manifest import Manifest, Run
+from imgbuild_pod.probes import PROBES
+from imgbuild_pod.report import Check
+from imgbuild_pod.stages import PROBE_TIMEOUT
+from imgbuild_pod.warming import MOST_PASSES
+
+
+@dataclass(frozen=True)
+class Examination:
+    checks: list[Check]
+    log: Path
+
+    @property
+    def passed(self) -> bool:
+        return report.passed(self.checks)
+
+    def failure(self) -> CellError:
+        failed = (check for check in self.checks if check.status == "fail")
+        found = "".join(f"{check.id}: {check.message}\n{quoted(check.output)}" for check in failed)
+        return CellError(f"{found}The full log is {self.log}")
+
+
+def examine(
+    shop: Workshop,
+    image: Image,
+    manifest: Manifest,
+    stage: str,
+    runs: Sequence[Run],
+    gpus: Sequence[str],
+    cache_to: Path | None = None,
+) -> Examination:
+    command = [
+        f"{layout.PREFIX}/bin/python",
+        "-m",
+        "imgbuild_pod",
+        stage,
+        *(run.id for run in runs),
+    ]
+    # Each check has a limit of its own. This one is for a container that can't enforce them.
+    limit = (
+        PROBE_TIMEOUT * len(PROBES)
+        + manifest.smoke_timeout * len(manifest.smoke_commands)
+        + sum(run.timeout * (MOST_PASSES + 1) for run in runs)
+    )
+    name = f"warm-{runs[0].id}" if stage == "warm" else stage
+    with shop.log(manifest.cell, name) as log, shop.engine.container(image, command, gpus) as box:
+        status = box.run(log.write, limit)
+        written = box.read(layout.REPORT)
+        checks = report.load(written) if written else []
+        if status == 0 and cache_to:
+            box.copy_out(layout.CACHE_ARCHIVE, cache_to)
+    if not checks or (status != 0 and report.passed(checks)):
+        message = f"the container ended with status {status} before it had reported"
+        checks.append(Check("report", "fail", message, output=log.lines()[-20:]))
+    return Examination(checks, log.path)

@@ -1,0 +1,52 @@
+"""A stage's full log on disk, and the few lines of it that explain a failure."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from imgbuild.errors import CellError
+from imgbuild.progress import Progress
+
+EXCERPT = 15
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+    file: TextIO
+    progress: Progress
+
+    def write(self, line: str) -> None:
+        print(line, file=self.file, flush=True)
+        self.progress.tick(line)
+
+    def lines(self) -> list[str]:
+        return self.path.read_text(encoding="utf-8").splitlines()
+
+    def failure(self, message: str, excerpt: list[str]) -> CellError:
+        return CellError(f"{message}\n{quoted(excerpt)}The full log is {self.path}")
+
+
+@contextmanager
+def open_log(path: Path, progress: Progress) -> Iterator[Log]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8") as file:
+        yield Log(path, file, progress)
+
+
+def quoted(lines: list[str]) -> str:
+    return textwrap.indent("".join(f"{line[:300]}\n" for line in lines[-EXCERPT:]), "  | ")
+
+
+def failed_step(lines: list[str]) -> list[str]:
+    """What the failing step printed, out of BuildKit's interleaved and numbered output."""
+    errors = [found for line in lines if (found := re.match(r"#(\d+) ERROR: (.*)", line))]
+    if not errors:
+        return lines
+    step, verdict = errors[0].groups()
+    printed = [found[1] for line in lines if (found := re.match(rf"#{step} \d+\.\d+ (.*)", line))]
+    return [*printed, re.sub(r'process ".*" did', "the step did", verdict)]

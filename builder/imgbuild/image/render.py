@@ -1,0 +1,80 @@
+"""Renders a cell's Dockerfile, and says what its manifest holds."""
+
+from imgbuild.lock.dependencies import comes_with_torch, is_cuda_library
+from imgbuild.lock.formats import CellLock, LockedFile
+from imgbuild.lock.wheels import TOOLS
+from imgbuild.matrix.cell import Cell
+from imgbuild.matrix.compatibility import numbers
+from imgbuild.templating import render
+from imgbuild_pod import layout
+from imgbuild_pod.manifest import Manifest
+
+WHEEL_LAYERS = {
+    "cuda": "NVIDIA's libraries",
+    "torch": "torch",
+    "packages": "The other packages",
+}
+
+
+def wheel_layers(lock: CellLock) -> dict[str, list[LockedFile]]:
+    """The wheels, in layers from the seldom changed to the often changed."""
+    layers: dict[str, list[LockedFile]] = {name: [] for name in ("tools", *WHEEL_LAYERS)}
+    for wheel in lock.wheels:
+        if wheel.name in TOOLS:
+            layers["tools"].append(wheel)
+        elif is_cuda_library(wheel.name):
+            layers["cuda"].append(wheel)
+        else:
+            layers["torch" if comes_with_torch(wheel.name) else "packages"].append(wheel)
+    return {name: wheels for name, wheels in layers.items() if wheels}
+
+
+def environment_stage(lock: CellLock) -> str:
+    """The part of the Dockerfile that the cells of all archs share."""
+    layers = {name: title for name, title in WHEEL_LAYERS.items() if name in wheel_layers(lock)}
+    return render("environment.Dockerfile.j2", layout=layout, layers=layers)
+
+
+def dockerfile(cell: Cell, lock: CellLock) -> str:
+    environment = environment_stage(lock).rstrip()
+    return render("Dockerfile.j2", cell=cell, layout=layout, environment=environment)
+
+
+def manifest(cell: Cell, lock: CellLock, archives: dict[str, str]) -> Manifest:
+    stack = cell.stack
+    return Manifest(
+        cell=cell.id,
+        python=stack.python,
+        cuda=stack.cuda,
+        torch=stack.torch,
+        arch=stack.arch,
+        oldest_driver=cell.oldest_driver,
+        can_compile=cell.can_compile,
+        tag=cell.tag,
+        alias=cell.alias,
+        env=_cache_settings(stack.torch) | cell.env,
+        packages={wheel.name: wheel.version for wheel in lock.wheels},
+        imports=lock.requested,
+        sources={
+            name: f"git:{lock.commits[name].commit}" if name in lock.commits else f"sha256:{sha256}"
+            for name, sha256 in archives.items()
+        },
+        cards=list(cell.cards.values()),
+        runs=cell.runs,
+        smoke_cards=list(cell.smoke_cards),
+        smoke_commands=list(cell.smoke_commands),
+        smoke_timeout=cell.smoke_timeout,
+    )
+
+
+def _cache_settings(torch: str) -> dict[str, str]:
+    settings = {
+        "TORCHINDUCTOR_FX_GRAPH_CACHE": "1",  # off by default before torch 2.5
+        # Or the thread count enters the key, and a machine with more cores misses.
+        "TORCHINDUCTOR_CPP_DYNAMIC_THREADS": "1",
+        # Or even a perfect hit builds a 147 MB header, outside the cache.
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
+    }
+    if numbers(torch) < (2, 5):  # this enters the key there, and follows the number of cores
+        settings["TORCHINDUCTOR_COMPILE_THREADS"] = "4"
+    return settings

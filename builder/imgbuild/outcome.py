@@ -1,0 +1,78 @@
+"""What became of a cell."""
+
+import textwrap
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from imgbuild.errors import UNVERIFIED, ImgbuildError, MachineError, NoDeviceError
+from imgbuild.image.engine import Image
+from imgbuild.progress import Progress, duration
+from imgbuild.release.gate import GateError
+
+
+@dataclass
+class Stage:
+    name: str
+    seconds: float = 0.0
+    reused: bool = False
+
+
+@dataclass
+class Outcome:
+    id: str
+    progress: Progress
+    image: Image | None = None
+    tags: list[str] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+    reports: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: ImgbuildError | None = None
+
+    @property
+    def status(self) -> Literal["tagged", "built", "unverified", "failed"]:
+        if self.error:
+            return "unverified" if self.error.exit_status == UNVERIFIED else "failed"
+        return "tagged" if self.tags else "built"
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        self.progress.say(f"  note: {text}")
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Stage]:
+        stage, started = Stage(name), time.monotonic()
+        self.stages.append(stage)
+        try:
+            with self.progress.working(name):
+                yield stage
+        except NoDeviceError:
+            self.stages.pop()  # it never ran
+            raise
+        finally:
+            stage.seconds = round(time.monotonic() - started, 2)
+        self.progress.say(f"  {name}: {'reused' if stage.reused else duration(stage.seconds)}")
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Keep a failure to this cell, so that the others go on."""
+        self.progress.say(self.id)
+        try:
+            yield
+        except ImgbuildError as error:
+            self.error = error
+        except OSError as error:
+            self.error = MachineError(str(error))
+        if isinstance(self.error, GateError):
+            self.reports.append(self.error.report)
+        if self.error:
+            self.progress.say(textwrap.indent(f"{self.status}: {self.error}", "  "))
+
+
+def exit_status(outcomes: list[Outcome]) -> int:
+    """That of the gravest outcome: any failure counts for more than a missing device."""
+    statuses = [outcome.error.exit_status for outcome in outcomes if outcome.error]
+    return min(statuses, key=lambda status: (status == UNVERIFIED, status), default=0)

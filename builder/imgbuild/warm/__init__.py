@@ -1,0 +1,1 @@
+"""Running workloads so that they compile, and keeping what they compiled."""

@@ -1,0 +1,47 @@
+version: 1
+name: llm
+
+matrix:
+  python: [3.11]
+  cuda: [12.8]
+  torch: [2.9.1]
+  arch: [sm80, sm86, sm89, sm90]
+
+  include:
+    # Needs no GPU, account or GitHub: scripts/quickstart takes this one to a tag.
+    - python: 3.11
+      torch: 2.13.0
+      arch: cpu
+      workloads:
+        tinygpt:
+          source: ./examples/tinygpt
+          command: python train.py --steps 5
+
+    # A general fine-tuning stack. Later releases of these packages break on this torch.
+    - python: 3.11
+      cuda: 12.1
+      torch: 2.3.0
+      arch: sm80
+      alias: llm-py311-cu121
+      exclude_newer: 2024-06-01
+      packages: [transformers, datasets, accelerate, trl, peft, bitsandbytes, wandb, einops, sentencepiece]
+      workloads: {}
+      smoke:
+        commands:
+          - python -c 'from transformers import LlamaForCausalLM; from trl import SFTTrainer'
+
+gpus: [A100 SXM, A40, RTX 4090, H100 SXM]
+
+workloads:
+  nanochat:
+    source: https://github.com/karpathy/nanochat
+    ref: 92d63d4e8bb4df75c3b71618f31ddde2378b2bcd
+    depths: [12, 20]
+    args: --device-batch-size=16
+
+# Smaller batches for the cards with less memory.
+overrides:
+  - select: "*-sm86"
+    workloads: {nanochat: {args: --device-batch-size=8}}
+  - select: "*-sm89"
+    workloads: {nanochat: {args: --device-batch-size=4}}
