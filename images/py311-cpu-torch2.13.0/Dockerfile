@@ -1,0 +1,75 @@
+# py311-cpu-torch2.13.0
+#
+# Rendered by `imgbuild render`: change the matrix, not this file. imgbuild supplies the context,
+# from the files named in lock.json and in the base's lock. No step has a network.
+
+ARG BASE=debian:12-slim
+# The environment is built and compressed once. Later builds name that image here.
+ARG ENVIRONMENT=environment
+
+
+FROM ${BASE} AS environment
+
+# Providers start pods as root, whichever user the base ends on.
+# hadolint ignore=DL3002
+USER 0
+
+# Compilers for Inductor and Triton, and tools for people. The folder holds exact, locked files.
+# hadolint ignore=DL3008
+RUN --network=none --mount=type=bind,source=debian,target=/debian \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /debian/*.deb \
+    && rm -rf /var/log/apt /var/log/*.log /var/cache/ldconfig/aux-cache /etc/ssh/ssh_host_*
+
+# Python, with its headers.
+RUN --network=none --mount=type=bind,source=conda,target=/conda --mount=type=tmpfs,target=/root \
+    tar -xjf /conda/micromamba.tar.bz2 -C /var/tmp bin/micromamba \
+    && /var/tmp/bin/micromamba create --yes --quiet --offline --no-rc --always-copy \
+        --root-prefix /root/mamba --prefix /opt/env --file /conda/explicit.txt \
+    && rm -r /var/tmp/bin
+ENV PATH=/opt/env/bin:$PATH
+
+# pip installs itself and uv, straight from its wheel.
+RUN --network=none --mount=type=bind,source=wheels/tools,target=/wheels \
+    PYTHONPATH="$(echo /wheels/pip-*.whl)" python -m pip --isolated install --ignore-installed \
+        --no-index --no-deps --no-cache-dir \
+        --find-links /wheels --require-hashes -r /wheels/requirements.txt
+
+# torch.
+RUN --network=none --mount=type=bind,source=wheels/torch,target=/wheels \
+    uv pip install --system --no-config --no-index --no-deps --no-cache --compile-bytecode \
+        --find-links /wheels --require-hashes -r /wheels/requirements.txt
+
+# The other packages.
+RUN --network=none --mount=type=bind,source=wheels/packages,target=/wheels \
+    uv pip install --system --no-config --no-index --no-deps --no-cache --compile-bytecode \
+        --find-links /wheels --require-hashes -r /wheels/requirements.txt
+
+# An SSH shell loses Docker's PATH, but always has this folder.
+RUN --network=none ln -sf /opt/env/bin/* /usr/local/bin/
+
+
+FROM ${ENVIRONMENT} AS workloads
+
+# The hook that points every Python process at the caches, and the checks of the gate.
+COPY pod/ /opt/env/lib/python3.11/site-packages/
+RUN --network=none \
+    python -S -m compileall -q /opt/env/lib/python3.11/site-packages/imgbuild_pod \
+    && mkdir -p /opt/imgbuild/cache \
+    && chmod 777 /opt/imgbuild/cache
+
+ADD workloads/tinygpt.tar /opt/workloads/tinygpt/
+WORKDIR /opt/workloads/tinygpt
+
+LABEL imgbuild.cell="py311-cpu-torch2.13.0"
+ENTRYPOINT []
+CMD ["bash"]
+
+
+FROM workloads AS unbaked
+COPY manifest.json /opt/imgbuild/manifest.json
+
+
+# What each run compiled when it was warmed in the `unbaked` image.
+FROM workloads AS baked
+ADD caches/tinygpt.tar /opt/imgbuild/cache/
+COPY manifest.json /opt/imgbuild/manifest.json
