@@ -33,10 +33,11 @@ class Outcome:
     error: ImgbuildError | None = None
 
     @property
-    def status(self) -> Literal["tagged", "built", "unverified", "failed"]:
+    def status(self) -> Literal["tagged", "unverified", "failed"] | None:
+        """None if all went well, but stopped short of a tag."""
         if self.error:
             return "unverified" if self.error.exit_status == UNVERIFIED else "failed"
-        return "tagged" if self.tags else "built"
+        return "tagged" if self.tags else None
 
     def note(self, text: str) -> None:
         self.notes.append(text)

@@ -11,7 +11,6 @@ from imgbuild.image import base, disk, render
 from imgbuild.image.building import build_candidate, build_environment
 from imgbuild.image.engine import Engine
 from imgbuild.image.workshop import Workshop
-from imgbuild.lock.formats import CellLock
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
 from imgbuild.lock.store import Store
@@ -38,7 +37,8 @@ class Pipeline:
         self._options = options
         self._progress = Progress()
         self._store = Store.default()
-        self._locker = Locker(plan, Sources(plan, options.clones, self._store), self._store)
+        sources = Sources(plan, options.clones, self._store)
+        self._locker = Locker(plan, sources, self._store, options.upgrade)
 
     def run(self) -> list[Outcome]:
         if self._options.until not in ("lock", "render"):
@@ -66,7 +66,9 @@ class Pipeline:
     def _stages(self, cell: Cell, outcome: Outcome) -> Iterator[str]:
         """Take one cell through, pausing after each stage with its name."""
         with outcome.stage("lock") as stage:
-            lock, stage.reused = self._lock(cell)
+            lock, stage.reused = self._locker.lock(cell)
+            if self._options.upgrade:  # locking a base takes an engine, so the next build does it
+                base.lock_path(self._plan, cell.base).unlink(missing_ok=True)
         for note in lock.notes:
             outcome.note(note)
         yield "lock"
@@ -127,14 +129,6 @@ class Pipeline:
             )
         self._shop = Workshop(engine, self._store, self._progress, self._options.no_cache)
         self._bases = base.Bases(self._plan, engine, self._store)
-
-    def _lock(self, cell: Cell) -> tuple[CellLock, bool]:
-        if not self._options.upgrade and (current := self._locker.current(cell)):
-            return current, True
-        lock = self._locker.lock(cell, self._options.upgrade)
-        if self._options.upgrade:  # the next build locks the base again: that takes an engine
-            base.lock_path(self._plan, cell.base).unlink(missing_ok=True)
-        return lock, False
 
     def _dockerfile(self, cell: Cell) -> Path:
         return self._plan.images / cell.id / "Dockerfile"

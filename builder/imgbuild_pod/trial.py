@@ -75,7 +75,7 @@ class Trial:
 def attempt(run: Run, folder: str, cache: Path, env: Mapping[str, str], prepare: bool) -> Trial:
     """Execute `run` in `folder`, with `env` and nothing of this process's environment."""
     before = _compiled_files(cache)
-    env = {**env, **run.env}
+    env = {"PYTHONUNBUFFERED": "1", **env, **run.env}  # or a hang would swallow its last lines
     if prepare and run.prepare:
         prepared = execute(shell(run.prepare), run.timeout, folder, env)
         if prepared.failure:

@@ -25,17 +25,17 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 def summarise(outcomes: list[Outcome], as_json: bool, stopped: str = "built") -> int:
     """Print what became of each cell, and give the exit status.
 
-    `stopped` is the table's word for a cell that went as far as the command goes, short of a tag.
+    `stopped` is the status of a cell that went as far as the command goes, short of a tag.
     """
     from imgbuild.outcome import exit_status
     from imgbuild.progress import duration
 
     if as_json:
-        print_json({"cells": [_as_json(outcome) for outcome in outcomes]})
+        print_json({"cells": [_as_json(outcome, stopped) for outcome in outcomes]})
         return exit_status(outcomes)
     rows = [["CELL", "STATUS", "TIME", ""]]
     for outcome in outcomes:
-        status = stopped if outcome.status == "built" else outcome.status
+        status = outcome.status or stopped
         seconds = sum(stage.seconds for stage in outcome.stages)
         first, *more = _details(outcome) or [""]
         rows += [[outcome.id, status, duration(seconds), first], *(["", "", "", m] for m in more)]
@@ -50,10 +50,10 @@ def _details(outcome: Outcome) -> list[str]:
     return [*reason, *names, *(f"report: {path}" for path in outcome.reports)]
 
 
-def _as_json(outcome: Outcome) -> dict[str, object]:
+def _as_json(outcome: Outcome, stopped: str) -> dict[str, object]:
     return {
         "id": outcome.id,
-        "status": outcome.status,
+        "status": outcome.status or stopped,
         "image": outcome.image and outcome.image.name,
         "digest": outcome.image and outcome.image.id,
         "tags": outcome.tags,

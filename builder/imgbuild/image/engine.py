@@ -160,7 +160,8 @@ class Engine:
     def digest(self, image: Image) -> str:
         """What a registry knows the image by, or its id if none does."""
         known = self._client.images.get(image.id).attrs["RepoDigests"]
-        return str(known[0].partition("@")[2]) if known else image.id
+        ours = (found for found in known if found.partition("@")[0] in image.name)
+        return str(next(ours, image.id).rpartition("@")[2])
 
     def pull(self, name: str) -> Image:
         pulled = _docker("pull", "--quiet", f"--platform={PLATFORM}", "--", name)
@@ -224,6 +225,7 @@ class Engine:
             handle = self._client.containers.create(
                 image.id,
                 entrypoint=list(command),
+                platform=PLATFORM,
                 user="0",
                 environment=dict(env or {}),
                 network_mode="host" if online else "none",

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import httpx
+from requests.utils import get_netrc_auth
 
 from imgbuild.errors import MachineError
 from imgbuild.files import sha256_of
@@ -80,10 +81,14 @@ def _download(client: httpx.Client, address: str, target: Path) -> str | None:
             return "no such file"
         shutil.copyfile(source, target)
         return None
+    login = None if urlsplit(address).username else get_netrc_auth(address)
     for attempt in range(ATTEMPTS):
         time.sleep(attempt)
         try:
-            with client.stream("GET", address) as response, target.open("wb") as out:
+            with (
+                client.stream("GET", address, auth=login or httpx.USE_CLIENT_DEFAULT) as response,
+                target.open("wb") as out,
+            ):
                 if response.is_success:
                     out.writelines(response.iter_bytes(1 << 20))
                     return None

@@ -1,15 +1,18 @@
 """Brings a cell's lock up to date, resolving again only the parts whose settings changed."""
 
+import contextlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from imgbuild.errors import InputError
 from imgbuild.files import fingerprint
 from imgbuild.lock import conda, wheels
 from imgbuild.lock.dependencies import Needs, applies, read_needs
-from imgbuild.lock.formats import CellLock, Commit, CondaPackage, LockedFile, read_lock, write_lock
+from imgbuild.lock.formats import CellLock, Commit, LockedFile, read_lock, write_lock
 from imgbuild.lock.network import redacted
 from imgbuild.lock.sources import Sources
 from imgbuild.lock.store import Store
@@ -17,20 +20,18 @@ from imgbuild.matrix.cell import Cell, Plan, Workload
 
 
 @dataclass(frozen=True)
-class _Wheels:
+class _Resolved:
     requested: list[str]
     notes: list[str]
-    files: list[LockedFile]
+    wheels: list[LockedFile]
 
 
 class Locker:
-    def __init__(self, plan: Plan, sources: Sources, store: Store) -> None:
+    def __init__(self, plan: Plan, sources: Sources, store: Store, upgrade: bool) -> None:
         self._plan = plan
         self._sources = sources
         self._store = store
-        # Cells that differ only in arch must get the same files, or they would share no layers.
-        self._conda: dict[str, list[CondaPackage]] = {}
-        self._wheels: dict[str, _Wheels] = {}
+        self._upgrade = upgrade
 
     def path(self, cell: Cell) -> Path:
         return self._plan.images / cell.id / "lock.json"
@@ -48,36 +49,43 @@ class Locker:
             return lock
         return None
 
-    def lock(self, cell: Cell, upgrade: bool = False) -> CellLock:
-        old = None if upgrade else read_lock(self.path(cell), CellLock)
+    def lock(self, cell: Cell) -> tuple[CellLock, bool]:
+        """The cell's lock, and whether it was already there."""
+        if not self._upgrade and (current := self.current(cell)):
+            return current, True
+        old = None if self._upgrade else read_lock(self.path(cell), CellLock)
         commits = {w.name: self._commit(w, w.ref, old) for w in cell.workloads if w.ref}
         conda_inputs, wheel_inputs = _conda_inputs(cell), self._wheel_inputs(cell, commits)
 
-        if old and old.wheel_inputs == wheel_inputs:
-            self._wheels[wheel_inputs] = _Wheels(old.requested, old.notes, old.wheels)
-        elif wheel_inputs not in self._wheels:
-            self._wheels[wheel_inputs] = self._resolve_wheels(cell, commits, old)
-        if old and old.conda_inputs == conda_inputs:
-            self._conda[conda_inputs] = old.conda
-        elif conda_inputs not in self._conda:
-            self._conda[conda_inputs] = conda.resolve(cell.stack.python)
-
-        resolved = self._wheels[wheel_inputs]
+        # Cells that differ only in arch must get the same files, or they would share no layers.
+        known = [old, *self._siblings] if old else self._siblings
+        same_wheels = next((k for k in known if k.wheel_inputs == wheel_inputs), None)
+        same_python = next((k for k in known if k.conda_inputs == conda_inputs), None)
+        resolved = same_wheels or self._resolve_wheels(cell, commits, old)
         lock = CellLock(
             commits=commits,
             conda_inputs=conda_inputs,
-            conda=self._conda[conda_inputs],
+            conda=same_python.conda if same_python else conda.resolve(cell.stack.python),
             wheel_inputs=wheel_inputs,
             exclude_newer=cell.exclude_newer,
             requested=resolved.requested,
             notes=resolved.notes,
-            wheels=resolved.files,
+            wheels=resolved.wheels,
         )
         write_lock(self.path(cell), lock)
-        return lock
+        self._siblings.append(lock)
+        return lock, False
 
     def archives(self, cell: Cell, lock: CellLock) -> dict[str, str]:
         return {w.name: self._archive(w, lock.commits) for w in cell.workloads}
+
+    @cached_property
+    def _siblings(self) -> list[CellLock]:
+        found = []
+        for path in [] if self._upgrade else sorted(self._plan.images.glob("*/lock.json")):
+            with contextlib.suppress(InputError):  # a damaged lock is its own cell's affair
+                found.append(read_lock(path, CellLock))
+        return [lock for lock in found if lock]
 
     def _archive(self, workload: Workload, commits: dict[str, Commit]) -> str:
         return self._sources.archive(
@@ -105,7 +113,7 @@ class Locker:
 
     def _resolve_wheels(
         self, cell: Cell, commits: dict[str, Commit], old: CellLock | None
-    ) -> _Wheels:
+    ) -> _Resolved:
         needs = {w.name: self._needs(cell, w, commits) for w in cell.workloads}
         asked = [*cell.packages, *(line for need in needs.values() for line in need.requirements)]
         # A new date is a wish for that day's versions. Otherwise, what was locked stays.
@@ -125,7 +133,7 @@ class Locker:
         ]
         wanted = [r for r in map(Requirement, asked) if applies(r.marker, cell.stack)]
         requested = {"torch", *(canonicalize_name(requirement.name) for requirement in wanted)}
-        return _Wheels(sorted(requested), notes, files)
+        return _Resolved(sorted(requested), notes, files)
 
 
 def _commit_inputs(workload: Workload) -> str:

@@ -55,7 +55,8 @@ class Document:
         self.data: dict[str, Any] = self._convert(root, 0)
 
     def complain(self, place: Place, message: str) -> None:
-        self._problems.add((self._line(place), message))
+        one_line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
+        self._problems.add((self._line(place), one_line))
 
     def check(self) -> None:
         """Raise all the problems at once."""
