@@ -14,7 +14,10 @@ from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Plan
 
 # Triton and Inductor compile at run time, and bzip2 unpacks the installer of Python.
-ALWAYS = ("bzip2", "ca-certificates", "curl", "g++", "gcc", "git", "nano", "rsync", "tmux")
+ALWAYS = (
+    *("bzip2", "g++", "gcc"),
+    *("ca-certificates", "curl", "git", "nano", "openssh-server", "procps", "rsync", "tmux"),
+)
 
 _RESOLVE = """apt-get update -qq -o APT::Update::Error-Mode=any || exit 4
 apt-get install -qq --print-uris --no-install-recommends -o Acquire::ForceHash=SHA256 -- "$@" """

@@ -44,7 +44,7 @@ class Document:
         try:
             root = yaml.compose(content, yaml.SafeLoader)
         except yaml.YAMLError as error:
-            raise InputError(f"{name}:{_syntax_error(error)}") from None
+            raise InputError(f"{name}:{_syntax_error(error, content)}") from None
         except RecursionError:
             raise InputError(f"{name}:1: this is nested more than {DEEPEST} levels deep.") from None
         if not isinstance(root, yaml.MappingNode):
@@ -146,12 +146,17 @@ def _line_of(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def _syntax_error(error: yaml.YAMLError) -> str:
+def _syntax_error(error: yaml.YAMLError, content: bytes) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
         return "1: this is not UTF-8 or UTF-16 text. Save it as UTF-8."
     line, problem = error.problem_mark.line + 1, str(error.problem)
     if "'\\t'" in problem:
         return f"{line}: YAML allows no tab here. Use spaces."
+    for number, text in enumerate(content.splitlines()[:line], 1):
+        if "\N{NO-BREAK SPACE}".encode() in text.partition(b"#")[0]:
+            return (
+                f"{number}: this has a no-break space, as text copied from a page can. Retype it."
+            )
     if "alias" in f"{error.context} {problem}":
         return f"{line}: {problem}. A value that starts with * needs quotes."
     began = error.context_mark

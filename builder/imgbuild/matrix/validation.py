@@ -46,6 +46,8 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
         known = _keys_at(model, error["loc"][:-1])
         hint = suggestion(key.lower(), known) or f" The keys here are {listing(known)}."
         return f"unknown key `{key}`.{hint}"
+    if error["input"] is None:
+        return f"`{key}` has no value."
     if error["type"] in _EXPECTED:
         typed = f", not `{error['input']}`" if isinstance(error["input"], str) else ""
         return f"`{key}` takes {_EXPECTED[error['type']]}{typed}."
