@@ -1,0 +1,86 @@
+import json
+import platform
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from support import CPU_CELL, ONE_GPU_CELL, ROOT
+
+from imgbuild.cli import main
+
+
+def test_init_writes_a_matrix_that_plans_and_never_overwrites_one(project):
+    assert project.run("init").status == 0
+    assert list(project.run("plan", "--json").cells) == [CPU_CELL]
+    project.file.write_text("mine")
+    assert project.run("init").status == 2
+    assert project.file.read_text() == "mine"
+
+
+def test_plan_prints_one_json_document_and_needs_no_engine(project):
+    project.matrix("matrix: {python: 3.11, cuda: [12.6, 12.8], torch: 2.9, arch: [sm86, sm120]}")
+    result = project.run("plan", "--json", "--skip", "*cu128*sm86", PATH="")
+    assert result.cells["py311-cu126-torch2.9.1-sm86"].items() >= {
+        ("python", "3.11"),
+        ("cuda", "12.6"),
+        ("torch", "2.9.1"),
+        ("arch", "sm86"),
+    }
+    assert len(result.cells) == 2
+    assert [each["id"] for each in json.loads(result.out)["skipped"]] == [
+        "py311-cu126-torch2.9.1-sm120"
+    ]
+
+
+@pytest.mark.parametrize(("machine", "warned"), [("arm64", True), ("x86_64", False)])
+def test_plan_warns_an_arm_host_of_emulation(project, monkeypatch, capsys, machine, warned):
+    project.matrix(ONE_GPU_CELL)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    assert main(["plan", str(project.file)]) == 0
+    assert ("emulated" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("--push", "--push is not supported yet"),
+        ("matrix.yaml --runner runpod", "--runner runpod is not supported yet"),
+        ("build --warm null", "--warm null is not supported yet"),
+        ("--offline --builder far", "--builder is not supported yet"),
+        ("plan --github", "--github is not supported yet"),
+        ("templates", "not supported yet"),
+        ("plna", "Did you mean `plan`?"),
+        ("other.yaml", "there is no other.yaml"),
+        ("lock --source nanochat=.", "The workloads are: none"),
+        ("--only '*-sm90'", "The cells are py311-cu128-torch2.9.1-sm86"),
+    ],
+)
+def test_bad_usage_exits_2_before_any_work(project, arguments, said):
+    project.matrix(ONE_GPU_CELL)
+    result = project.run(*arguments.split())
+    assert (result.status, result.out) == (2, "")
+    assert said in result.err
+    assert not (project.folder / "images").exists()
+
+
+def test_a_missing_engine_exits_4_before_any_work(project):
+    project.matrix(ONE_GPU_CELL)
+    result = project.run(DOCKER_HOST=f"unix://{project.folder}/no.sock")
+    assert result.status == 4
+    assert "Docker" in result.err
+    assert not (project.folder / "images").exists()
+
+
+@pytest.mark.index
+def test_the_wheel_carries_its_templates_and_tables(project):
+    source = project.folder / "source"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "images", "tests"))
+    build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", source]
+    subprocess.run(build, cwd=project.folder, check=True)
+    (wheel,) = project.folder.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(project.folder / "site")
+    installed = {"PYTHONPATH": str(project.folder / "site")}
+    assert project.run("init", **installed).status == 0
+    assert CPU_CELL in project.run("plan", **installed).out

@@ -1,0 +1,52 @@
+import os
+
+import pytest
+from hypothesis import settings
+from support import Project
+
+from imgbuild.errors import MachineError
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    """One store for the whole run, and never the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("home")
+        patch.setenv("IMGBUILD_HOME", str(folder))
+        yield folder
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def store(tmp_path):
+    from imgbuild.lock.store import Store
+
+    return Store(tmp_path / "home")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    from imgbuild.image.engine import Engine
+
+    try:
+        found = Engine()
+        found.require_buildx()
+    except MachineError as error:
+        lacking(str(error))
+    return found
+
+
+@pytest.fixture(scope="session")
+def registry(engine):
+    return os.environ.get("IMGBUILD_TEST_REGISTRY") or lacking("scripts/dev-engine is not in use")
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

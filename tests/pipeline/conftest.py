@@ -1,0 +1,38 @@
+import uuid
+
+import pytest
+from support import Project, docker, tags_of
+
+TRAIN = """
+import os, sys, torch
+
+def step(x):
+    return (x * 3).sum()
+
+how = sys.argv[1]
+if how == "exits":
+    sys.exit("the data is missing")
+loss = (step if how == "eager" else torch.compile(step))(torch.ones(8))
+print("loss:", loss.item() * float("nan" if how == "diverges" else 1), flush=True)
+open("checkpoint.pt", "w").close()
+if how == "vanishes":
+    os._exit(0)
+"""
+
+
+@pytest.fixture(scope="module")
+def workbench(engine, tmp_path_factory):
+    """A project with a tiny workload, and a repository that no other run uses."""
+    project = Project(tmp_path_factory.mktemp("project"))
+    project.write("tiny/train.py", TRAIN)
+    project.write("tiny/requirements.txt", "numpy")
+    project.repository = f"imgbuild-test-{uuid.uuid4().hex[:8]}"
+    yield project
+    ours = {
+        project.repository: tags_of(project.repository),
+        "imgbuild-candidate": [
+            tag for tag in tags_of("imgbuild-candidate") if tag.startswith("t-")
+        ],
+    }
+    for repository, tags in ours.items():
+        docker("rmi", *(f"{repository}:{tag}" for tag in tags))

@@ -1,0 +1,137 @@
+"""A folder with a matrix in it, used as a person would use it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from imgbuild.errors import InputError
+from imgbuild_pod.manifest import Manifest
+
+ROOT = Path(__file__).parents[1]
+CPU_CELL = "py311-cpu-torch2.13.0"
+HEAD = "version: 1\nname: t\n"
+ONE_GPU_CELL = "matrix: {python: 3.11, cuda: 12.8, torch: 2.9.1, arch: sm86}\n"
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def cells(self):
+        return {cell["id"]: cell for cell in json.loads(self.out)["cells"]}
+
+    @property
+    def cell(self):
+        (only,) = self.cells.values()
+        return only
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.file = folder / "matrix.yaml"
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def matrix(self, *parts):
+        """The first part starts on line 3."""
+        self.write("matrix.yaml", HEAD + "".join(textwrap.dedent(p).lstrip("\n") for p in parts))
+
+    def plan(self, *parts):
+        from imgbuild.matrix.planning import load_plan
+
+        if parts:
+            self.matrix(*parts)
+        return load_plan(self.file)
+
+    def errors(self, *parts):
+        with pytest.raises(InputError) as raised:
+            self.plan(*parts)
+        return str(raised.value).replace(f"{self.file}:", "").splitlines()
+
+    def run(self, *arguments, **env):
+        command = [sys.executable, "-m", "imgbuild", *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=self.folder, env=os.environ | env, capture_output=True, text=True
+        )
+        assert "imgbuild/cli" not in done.stderr, f"a traceback:\n{done.stderr}"
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    def lock(self, cell):
+        return json.loads((self.folder / "images" / cell / "lock.json").read_text())
+
+    def versions(self, cell):
+        return {wheel["name"]: wheel["version"] for wheel in self.lock(cell)["wheels"]}
+
+    def start_from_the_shipped_lock(self, *cells):
+        """Then every test's cell has the same environment, which is built only once."""
+        for cell in cells:
+            shutil.copytree(ROOT / "images" / CPU_CELL, self.folder / "images" / cell)
+
+
+def git(folder, *arguments):
+    who = [
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+        "-c",
+        "commit.gpgsign=false",
+    ]
+    return subprocess.check_output(["git", "-C", folder, *who, *arguments], text=True).strip()
+
+
+def commit(folder):
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--message=change")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def docker(*arguments, **options):
+    return subprocess.run(
+        ["docker", *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def tags_of(repository):
+    listed = docker("images", "--no-trunc", "--format={{.Tag}} {{.ID}}", repository, check=True)
+    return dict(line.split() for line in listed.stdout.splitlines())
+
+
+def a_manifest(**changes):
+    fields = {
+        "cell": CPU_CELL,
+        "python": "3.11",
+        "cuda": None,
+        "torch": "2.13.0",
+        "arch": "cpu",
+        "oldest_driver": None,
+        "can_compile": True,
+        "tag": f"imgbuild:t-{CPU_CELL}",
+        "alias": None,
+        "env": {},
+        "packages": {},
+        "imports": [],
+        "sources": {},
+        "cards": [],
+        "runs": [],
+        "smoke_cards": [],
+        "smoke_commands": [],
+        "smoke_timeout": 120,
+    }
+    return Manifest(**fields | changes)
