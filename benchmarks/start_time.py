@@ -15,7 +15,7 @@ from imgbuild.lock.store import Store
 from imgbuild.progress import Progress
 from imgbuild.release.gate import read_manifest
 from imgbuild_pod import layout
-from imgbuild_pod.hook import CACHE_VARIABLES
+from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.manifest import Run
 
 COLD = {

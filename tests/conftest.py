@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from loopback import serving
 from support import Project
 
 from imgbuild.errors import MachineError
@@ -22,6 +23,12 @@ def home(tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def server():
+    with serving() as running:
+        yield running
 
 
 @pytest.fixture

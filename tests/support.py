@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,14 @@ class Result:
         return only
 
 
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
 class Project:
     def __init__(self, folder):
         self.folder = folder
@@ -63,12 +72,17 @@ class Project:
             self.plan(*parts)
         return str(raised.value).replace(f"{self.file}:", "").splitlines()
 
+    def program(self, name, script):
+        """Put a program first on the PATH of `run`: rented hardware's, which is not here."""
+        self.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+
     def run(self, *arguments, **env):
+        env = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}"} | env
         command = [sys.executable, "-m", "imgbuild", *map(str, arguments)]
         done = subprocess.run(
             command, cwd=self.folder, env=os.environ | env, capture_output=True, text=True
         )
-        assert "imgbuild/cli" not in done.stderr, f"a traceback:\n{done.stderr}"
+        assert "imgbuild_pod/cli.py" not in done.stderr, f"a traceback:\n{done.stderr}"
         return Result(done.returncode, done.stdout, done.stderr)
 
     def lock(self, cell):

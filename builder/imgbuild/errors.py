@@ -1,10 +1,8 @@
-"""Every failure that is reported without a traceback, and the exit status that it gives."""
+"""The builder's failures: those that it shares with the pod's tools, and those of a cell."""
 
-UNVERIFIED = 3
+from imgbuild_pod.errors import ImgbuildError, InputError, MachineError
 
-
-class ImgbuildError(Exception):
-    exit_status: int
+__all__ = ["CellError", "ImgbuildError", "InputError", "MachineError", "NoDeviceError"]
 
 
 class CellError(ImgbuildError):
@@ -13,19 +11,7 @@ class CellError(ImgbuildError):
     exit_status = 1
 
 
-class InputError(ImgbuildError):
-    """Something that the user wrote must change."""
-
-    exit_status = 2
-
-
 class NoDeviceError(ImgbuildError):
     """The hardware that a stage needs is not here. Nothing is wrong with the image."""
 
-    exit_status = UNVERIFIED
-
-
-class MachineError(ImgbuildError):
-    """This machine lacks something: an engine, disk, an index."""
-
-    exit_status = 4
+    exit_status = 3

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from imgbuild.errors import UNVERIFIED, ImgbuildError, MachineError, NoDeviceError
+from imgbuild.errors import ImgbuildError, MachineError, NoDeviceError
 from imgbuild.image.engine import Image
 from imgbuild.progress import Progress, duration
 from imgbuild.release.gate import GateError
@@ -36,7 +36,7 @@ class Outcome:
     def status(self) -> Literal["tagged", "unverified", "failed"] | None:
         """None if all went well, but stopped short of a tag."""
         if self.error:
-            return "unverified" if self.error.exit_status == UNVERIFIED else "failed"
+            return "unverified" if isinstance(self.error, NoDeviceError) else "failed"
         return "tagged" if self.tags else None
 
     def note(self, text: str) -> None:
@@ -76,4 +76,6 @@ class Outcome:
 def exit_status(outcomes: list[Outcome]) -> int:
     """That of the gravest outcome: any failure counts for more than a missing device."""
     statuses = [outcome.error.exit_status for outcome in outcomes if outcome.error]
-    return min(statuses, key=lambda status: (status == UNVERIFIED, status), default=0)
+    return min(
+        statuses, key=lambda status: (status == NoDeviceError.exit_status, status), default=0
+    )

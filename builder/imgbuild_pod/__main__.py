@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from imgbuild_pod import layout, report, stages
-from imgbuild_pod.manifest import Manifest
+from imgbuild_pod.manifest import this_image
 
 STAGES = {"warm": stages.warm, "verify": stages.verify, "smoke": stages.smoke}
 
@@ -18,7 +18,7 @@ def main() -> int:
     parser.add_argument("runs", nargs="*", help="ids of the manifest's runs to include")
     args = parser.parse_args()
 
-    manifest = Manifest.from_json(Path(layout.MANIFEST).read_text(encoding="utf-8"))
+    manifest = this_image() or parser.error("this is not an image that imgbuild built")
     runs = {run.id: run for run in manifest.runs}
     checks = []
     for check in STAGES[args.stage](manifest, [runs[name] for name in args.runs]):

@@ -11,14 +11,7 @@ import json
 import os
 import sys
 
-from imgbuild_pod import counters, layout, processor
-
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-CACHE_VARIABLES = {
-    "TORCHINDUCTOR_CACHE_DIR": "inductor",
-    "TRITON_CACHE_DIR": "triton",
-    "TORCH_EXTENSIONS_DIR": "extensions",
-}
+from imgbuild_pod import counters, defaults, layout, processor
 
 
 def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -> None:
@@ -28,12 +21,14 @@ def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -
     for name, value in manifest["env"].items():
         os.environ.setdefault(name, value)
 
+    os.environ.update(defaults.for_this_container(os.environ))
+
     # With no PATH, g++ can't find its own parts, and Python doesn't know where it is.
-    os.environ.setdefault("PATH", f"{sys.prefix}/bin:{SYSTEM_PATH}")
+    os.environ.setdefault("PATH", f"{sys.prefix}/bin:{layout.SYSTEM_PATH}")
     sys.executable = sys.executable or f"{sys.prefix}/bin/python"
 
-    cache = "cuda" if manifest["cuda"] else _processor_cache()
-    for name, folder in CACHE_VARIABLES.items():
+    cache = "cuda" if manifest["cuda"] else processor.this_cache()
+    for name, folder in layout.CACHE_VARIABLES.items():
         # A value under `caches` is this hook's own, and may have come from another processor.
         if os.environ.get(name, caches).startswith(caches):
             os.environ[name] = f"{caches}/{cache}/{folder}"
@@ -43,12 +38,6 @@ def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -
         counters.on_first_compile(lambda: _say_cold(sorted(warm.values())))
     if counters.VARIABLE in os.environ:
         counters.report_to(os.environ[counters.VARIABLE])
-
-
-def _processor_cache() -> str:
-    with open("/proc/cpuinfo", encoding="utf-8") as cpuinfo:
-        this = processor.describe(cpuinfo)
-    return processor.cache_name(this, os.environ.get("ATEN_CPU_CAPABILITY", ""))
 
 
 def _say_cold(warmed_on: list[str]) -> None:

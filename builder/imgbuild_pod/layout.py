@@ -4,6 +4,17 @@ PREFIX = "/opt/env"
 WORKLOADS = "/opt/workloads"
 MANIFEST = "/opt/imgbuild/manifest.json"
 CACHES = "/opt/imgbuild/cache"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# The folder that each names, below a cache.
+CACHE_VARIABLES = {
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TRITON_CACHE_DIR": "triton",
+    "TORCH_EXTENSIONS_DIR": "extensions",
+}
+
+# Written when a pod starts.
+SHELL_ENVIRONMENT = "/run/imgbuild/environment.sh"
+GREETING = "/run/imgbuild/greeting"
 
 # What a stage's container leaves for the builder to collect.
 REPORT = "/tmp/imgbuild-report.json"

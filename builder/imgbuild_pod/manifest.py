@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from imgbuild_pod import layout
 
 VERSION = 1
 
@@ -83,6 +86,12 @@ class Manifest:
         data["runs"] = [Run(**run) for run in data["runs"]]
         data["warm"] = [Warm(**{**w, "device": Device(**w["device"])}) for w in data["warm"]]
         return cls(**data)
+
+
+def this_image() -> Manifest | None:
+    """None on a machine that imgbuild did not build."""
+    file = Path(layout.MANIFEST)
+    return Manifest.from_json(file.read_text(encoding="utf-8")) if file.exists() else None
 
 
 def serves(warmed: Device, present: Device) -> bool:

@@ -10,24 +10,19 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from imgbuild_pod.hook import CACHE_VARIABLES
+from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.manifest import Manifest
+from imgbuild_pod.versions import drift, kernels_cover, torch_kernels
 
 _NOT_THE_PACKAGE = {"benchmarks", "doc", "docs", "examples", "scripts", "test", "tests"}
 
 
 class ProbeError(Exception):
     """A finding that needs no traceback."""
-
-
-def kernels_cover(kernels: Iterable[int], arch: int) -> bool:
-    """Code for compute capability X.y runs on X.z when z >= y, so sm86 code serves sm89."""
-    return any(kernel // 10 == arch // 10 and kernel <= arch for kernel in kernels)
 
 
 def versions(manifest: Manifest) -> str:
@@ -41,15 +36,11 @@ def versions(manifest: Manifest) -> str:
     wrong = [
         f"{n} is {has}, and the tag says {tag}" for n, (has, tag) in found.items() if has != tag
     ]
-    for name, locked in manifest.packages.items():
-        installed = _installed_version(name)
-        if installed != locked:
-            wrong.append(f"{name} is {installed}, and the lock says {locked}")
+    wrong += drift(manifest.packages).values()
     if manifest.cuda and not wrong:
-        flags = torch._C._cuda_getArchFlags().split()
-        kernels = [int(flag[3:].rstrip("af")) for flag in flags if flag.startswith("sm_")]
-        if not kernels_cover(kernels, int(manifest.arch[2:])):
-            wrong.append(f"torch has no kernels for {manifest.arch}, only {' '.join(flags)}")
+        flags = torch._C._cuda_getArchFlags()
+        if not kernels_cover(torch_kernels(flags), int(manifest.arch[2:])):
+            wrong.append(f"torch has no kernels for {manifest.arch}, only {flags}")
     if wrong:
         raise ProbeError("; ".join(wrong))
     return f"Python, torch and CUDA match the tag, and {len(manifest.packages)} packages the lock"
@@ -124,13 +115,6 @@ def compiler(manifest: Manifest) -> str:
 
 def _place(manifest: Manifest) -> str:
     return "cuda" if manifest.cuda else "cpu"
-
-
-def _installed_version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "missing"
 
 
 def _modules(package: str) -> list[str]:

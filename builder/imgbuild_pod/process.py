@@ -58,7 +58,7 @@ def execute(
     reader = threading.Thread(target=relay, daemon=True)
     reader.start()
     try:
-        failure = _describe(child.wait(timeout))
+        failure = describe_exit(child.wait(timeout))
     except subprocess.TimeoutExpired:
         failure = f"did not finish within {timeout} s"
     finally:
@@ -69,7 +69,7 @@ def execute(
     return Finished(list(lines), round(time.monotonic() - started, 2), failure)
 
 
-def _describe(status: int) -> str | None:
+def describe_exit(status: int) -> str | None:
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
         return "was killed, most likely for lack of memory"
     if status < 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterable
 
 
@@ -25,3 +26,8 @@ def cache_name(processor: dict[str, str], capability: str = "") -> str:
     """
     flags = sorted(processor.get("flags", "").split())
     return "cpu-" + hashlib.sha256(" ".join([*flags, capability]).encode()).hexdigest()[:12]
+
+
+def this_cache() -> str:
+    with open("/proc/cpuinfo", encoding="utf-8") as cpuinfo:
+        return cache_name(describe(cpuinfo), os.environ.get("ATEN_CPU_CAPABILITY", ""))

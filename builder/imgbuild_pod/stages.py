@@ -34,11 +34,15 @@ def verify(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
 
 
 def smoke(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
-    for name in ("device", "versions", "imports", "matmul"):
-        check = probe(name)
+    """Ends at the first failure: the verdict is then known, and the device is being paid for."""
+    for check in _smoke_checks(manifest, runs):
         yield check
         if check.status == "fail":
-            return  # the rest would fail for the same reason, slowly, and the device is paid for
+            return
+
+
+def _smoke_checks(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
+    yield from map(probe, ("device", "versions", "imports", "matmul"))
     for trial in _trials(runs):
         yield trial.check(trial.breakage() or trial.coldness() or trial.divergence())
     for number, line in enumerate(manifest.smoke_commands, 1):

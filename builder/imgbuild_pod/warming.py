@@ -7,7 +7,7 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from imgbuild_pod.hook import SYSTEM_PATH
+from imgbuild_pod.layout import SYSTEM_PATH
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.report import Check
 from imgbuild_pod.trial import attempt

@@ -50,19 +50,25 @@ RUN --network=none ln -sf /opt/env/bin/* /usr/local/bin/
 
 FROM ${ENVIRONMENT} AS workloads
 
-# The hook that points every Python process at the caches, and the checks of the gate.
+# The hook that points every Python process at the caches, and the `imgbuild` command.
 COPY pod/ /opt/env/lib/python3.11/site-packages/
+COPY --chmod=755 system/imgbuild /usr/local/bin/
+COPY system/profile.sh /etc/profile.d/imgbuild.sh
+COPY system/sshd.conf /etc/ssh/sshd_config.d/imgbuild.conf
+# For `ssh host command`, bash reads only bash.bashrc, and only its first lines.
 RUN --network=none \
     python -S -m compileall -q /opt/env/lib/python3.11/site-packages/imgbuild_pod \
-    && mkdir -p /opt/imgbuild/cache \
-    && chmod 777 /opt/imgbuild/cache
+    && sed -i '1i . /etc/profile.d/imgbuild.sh' /etc/bash.bashrc \
+    && install -d -m 755 /run/sshd \
+    && install -d -m 777 /opt/imgbuild/cache /opt/workloads/tinygpt
 
 ADD workloads/tinygpt.tar /opt/workloads/tinygpt/
 WORKDIR /opt/workloads/tinygpt
 
 LABEL imgbuild.cell="py311-cpu-torch2.13.0"
-ENTRYPOINT []
-CMD ["bash"]
+EXPOSE 22
+ENTRYPOINT ["/usr/local/bin/imgbuild", "start", "--"]
+CMD []
 
 
 FROM workloads AS unbaked

@@ -55,17 +55,23 @@ RUN --network=none ln -sf /opt/env/bin/* /usr/local/bin/
 
 FROM ${ENVIRONMENT} AS workloads
 
-# The hook that points every Python process at the caches, and the checks of the gate.
+# The hook that points every Python process at the caches, and the `imgbuild` command.
 COPY pod/ /opt/env/lib/python3.11/site-packages/
+COPY --chmod=755 system/imgbuild /usr/local/bin/
+COPY system/profile.sh /etc/profile.d/imgbuild.sh
+COPY system/sshd.conf /etc/ssh/sshd_config.d/imgbuild.conf
+# For `ssh host command`, bash reads only bash.bashrc, and only its first lines.
 RUN --network=none \
     python -S -m compileall -q /opt/env/lib/python3.11/site-packages/imgbuild_pod \
-    && mkdir -p /opt/imgbuild/cache \
-    && chmod 777 /opt/imgbuild/cache
+    && sed -i '1i . /etc/profile.d/imgbuild.sh' /etc/bash.bashrc \
+    && install -d -m 755 /run/sshd \
+    && install -d -m 777 /opt/imgbuild/cache
 
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 LABEL imgbuild.cell="py311-cu121-torch2.3.0-sm80"
-ENTRYPOINT []
-CMD ["bash"]
+EXPOSE 22
+ENTRYPOINT ["/usr/local/bin/imgbuild", "start", "--"]
+CMD []
 
 
 FROM workloads AS unbaked

@@ -17,7 +17,11 @@ def pack(project, store, source, clones=None):
 
 def contents(store, archive):
     with tarfile.open(store.path(archive)) as tar:
-        return {member.name: tar.extractfile(member).read().decode() for member in tar}
+        return {
+            member.name: tar.extractfile(member).read().decode()
+            for member in tar
+            if member.isfile()
+        }
 
 
 @pytest.mark.parametrize("in_a_repository", [False, True])

@@ -12,6 +12,8 @@ def step(x):
 how = sys.argv[1]
 if how == "exits":
     sys.exit("the data is missing")
+if how == "outgrows":
+    sys.exit("CUDA out of memory. Tried to allocate 2.00 GiB")
 loss = (step if how == "eager" else torch.compile(step))(torch.ones(8))
 print("loss:", loss.item() * float("nan" if how == "diverges" else 1), flush=True)
 open("checkpoint.pt", "w").close()

@@ -25,6 +25,7 @@ FAULTS = {
     "eager": (trains("eager"), "warm", "never used torch.compile"),
     "vanishes": (trains("vanishes"), "warm", "without leaving a cache report"),
     "exits": (trains("exits"), "warm", "exited with status 1\n  | the data is missing"),
+    "explained": (trains("outgrows"), "warm", "Cause (out-of-memory): The GPU ran out of memory"),
     "diverges": (trains("diverges"), "smoke", "printed a loss of nan"),
     "refuses": ({"smoke": {"commands": ["exit 9"]}}, "smoke", "`exit 9` exited with status 9"),
     "hangs": ({"smoke": {"commands": ["sleep 600"], "timeout": 2}}, "smoke", "within 2 s"),

@@ -7,6 +7,9 @@ import pytest
 from support import ROOT, a_manifest
 
 from imgbuild_pod import stages, warming
+from imgbuild_pod.doctor import gpu
+from imgbuild_pod.doctor.survey import survey
+from imgbuild_pod.job.idle import utilisation
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.trial import attempt
 
@@ -33,6 +36,13 @@ def test_a_healthy_card_passes(manifest, name, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "builder"))
     check = stages.probe(name, str(manifest))
     assert check.status == "pass", check
+
+
+def test_doctor_finds_no_fault_with_a_healthy_card(manifest):
+    found = {diagnosis.id: diagnosis for diagnosis in gpu.judge(survey(timeout=120))}
+    assert [found[name].status for name in ("gpu", "kernels")] == ["pass", "pass"], found
+    assert [diagnosis for diagnosis in found.values() if diagnosis.status == "fail"] == []
+    assert 0 <= utilisation() <= 100
 
 
 def test_a_cache_warmed_on_the_card_hits_on_it(project, manifest):

@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imgbuild.errors import InputError
+from imgbuild_pod.commands.arguments import add_json
 
 if TYPE_CHECKING:
     from imgbuild.matrix.cell import Plan
-
-
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON document on stdout")
 
 
 def add_matrix(parser: argparse.ArgumentParser) -> None:

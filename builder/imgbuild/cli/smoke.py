@@ -4,6 +4,7 @@ import argparse
 
 from imgbuild.cli import arguments
 from imgbuild.cli.output import summarise
+from imgbuild_pod.commands.arguments import add_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--tag", action="store_true", help="after a pass, give it the tags named in its manifest"
     )
     arguments.add_runner(parser)
-    arguments.add_json(parser)
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -10,7 +10,11 @@ from imgbuild.image.render import wheel_layers
 from imgbuild.lock.conda import INSTALLER
 from imgbuild.lock.formats import CellLock, DebianSet
 from imgbuild.lock.store import Store
+from imgbuild.templating import render
+from imgbuild_pod import layout
 from imgbuild_pod.manifest import Manifest
+
+SYSTEM_FILES = ("imgbuild", "profile.sh", "sshd.conf")
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ def pod_files() -> Files:
     package = Path(imgbuild_pod.__file__).parent
     files: Files = {
         f"pod/imgbuild_pod/{module.relative_to(package).as_posix()}": module.read_text("utf-8")
-        for module in package.rglob("*.py")
+        for module in package.rglob("*")
+        if module.suffix in (".py", ".ini")
     }
     files["pod/imgbuild.pth"] = "import imgbuild_pod.hook; imgbuild_pod.hook.install()\n"
     return files
@@ -53,6 +58,7 @@ def pod_files() -> Files:
 def workload_files(manifest: Manifest, archives: dict[str, str], caches: dict[str, str]) -> Files:
     return {
         **pod_files(),
+        **{f"system/{name}": render(f"pod/{name}.j2", layout=layout) for name in SYSTEM_FILES},
         **{f"workloads/{name}.tar": Stored(sha256) for name, sha256 in archives.items()},
         **{f"caches/{name}.tar": Stored(sha256) for name, sha256 in caches.items()},
         "manifest.json": manifest.to_json(),

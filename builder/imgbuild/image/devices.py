@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from imgbuild.errors import MachineError
 from imgbuild.image.engine import Engine, Image, StartError
-from imgbuild.matrix.compatibility import numbers
 from imgbuild.matrix.document import listing
 from imgbuild_pod import processor
 from imgbuild_pod.manifest import Device, Manifest
+from imgbuild_pod.versions import numbers
 
 _QUERY = ["nvidia-smi", "--query-gpu=uuid,name,compute_cap,driver_version", "--format=csv,noheader"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from imgbuild.errors import CellError
 from imgbuild.image.engine import Image
-from imgbuild.image.log import quoted
+from imgbuild.image.log import conclusion, quoted
 from imgbuild.image.workshop import Workshop
 from imgbuild_pod import layout, report
 from imgbuild_pod.manifest import Manifest, Run
@@ -28,7 +28,7 @@ class Examination:
     def failure(self) -> CellError:
         failed = (check for check in self.checks if check.status == "fail")
         found = "".join(f"{check.id}: {check.message}\n{quoted(check.output)}" for check in failed)
-        return CellError(f"{found}The full log is {self.log}")
+        return CellError(found + conclusion(self.log))
 
 
 def examine(
@@ -40,13 +40,9 @@ def examine(
     gpus: Sequence[str],
     cache_to: Path | None = None,
 ) -> Examination:
-    command = [
-        f"{layout.PREFIX}/bin/python",
-        "-m",
-        "imgbuild_pod",
-        stage,
-        *(run.id for run in runs),
-    ]
+    # -I, or a workload's own json.py in the working folder would stand in for Python's.
+    command = [f"{layout.PREFIX}/bin/python", "-I", "-m", "imgbuild_pod", stage]
+    command += [run.id for run in runs]
     # Each check has a limit of its own. This one is for a container that can't enforce them.
     limit = (
         PROBE_TIMEOUT * len(PROBES)

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from imgbuild.errors import CellError
 from imgbuild.progress import Progress
+from imgbuild_pod.explain.scan import describe, explain_file
 
 EXCERPT = 15
 
@@ -28,7 +29,7 @@ class Log:
         return self.path.read_text(encoding="utf-8").splitlines()
 
     def failure(self, message: str, excerpt: list[str]) -> CellError:
-        return CellError(f"{message}\n{quoted(excerpt)}The full log is {self.path}")
+        return CellError(f"{message}\n{quoted(excerpt)}{conclusion(self.path)}")
 
 
 @contextmanager
@@ -36,6 +37,12 @@ def open_log(path: Path, progress: Progress) -> Iterator[Log]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8") as file:
         yield Log(path, file, progress)
+
+
+def conclusion(log: Path) -> str:
+    """The root cause, if it is a known one, and where to read on."""
+    causes = [finding for finding in explain_file(str(log)) if finding.kind != "warning"]
+    return f"{describe(causes[:1])}\nThe full log is {log}".lstrip()
 
 
 def quoted(lines: list[str]) -> str:

@@ -4,10 +4,10 @@ from imgbuild.lock.dependencies import comes_with_torch, is_cuda_library
 from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.lock.wheels import TOOLS
 from imgbuild.matrix.cell import Cell
-from imgbuild.matrix.compatibility import numbers
 from imgbuild.templating import render
 from imgbuild_pod import layout
 from imgbuild_pod.manifest import Manifest
+from imgbuild_pod.versions import numbers
 
 WHEEL_LAYERS = {
     "cuda": "NVIDIA's libraries",

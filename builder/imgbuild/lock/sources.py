@@ -114,20 +114,23 @@ class Sources:
                 yield from self._unignored(path)
 
     def _pack(self, workload: Workload, root: Path, files: list[Path]) -> str:
+        names = [file.relative_to(root) for file in files]
+        names = [
+            n for n in names if not any(fnmatchcase(p, never) for p in n.parts for never in NEVER)
+        ]
+        if not names:
+            raise InputError(f"workload `{workload.name}` has no files in {root}.")
         with self._store.scratch() as scratch:
             with tarfile.open(scratch / "source.tar", "w") as tar:
-                for file in sorted(files):
-                    name = file.relative_to(root)
-                    if any(fnmatchcase(part, never) for part in name.parts for never in NEVER):
-                        continue
-                    if file.is_symlink() and _leaves(file, root):
+                for name in sorted(
+                    {*names, *(folder for file in names for folder in file.parents)}
+                ):
+                    if (root / name).is_symlink() and _leaves(root / name, root):
                         raise InputError(
                             f"workload `{workload.name}`: {name} links outside the source, so it "
                             "would be broken in the image. Copy it in, or list it in .gitignore."
                         )
-                    tar.add(file, name.as_posix(), recursive=False, filter=_anonymous)
-                if not tar.getnames():
-                    raise InputError(f"workload `{workload.name}` has no files in {root}.")
+                    tar.add(root / name, name.as_posix(), recursive=False, filter=_anonymous)
             return self._store.add(scratch / "source.tar")
 
 
@@ -154,5 +157,6 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid = member.gid = 0
     member.uname = member.gname = ""
     member.mtime = MODIFIED
-    member.mode = 0o755 if member.mode & 0o100 else 0o644
+    # Any user may write into a folder, since trainers keep their output beside their code.
+    member.mode = 0o777 if member.isdir() else 0o755 if member.mode & 0o100 else 0o644
     return member

@@ -17,8 +17,8 @@ from imgbuild.lock import network
 from imgbuild.lock.formats import LockedFile
 from imgbuild.lock.uv import GLIBC, Resolver
 from imgbuild.matrix.cell import Cell, Stack
-from imgbuild.matrix.compatibility import numbers
 from imgbuild.matrix.values import not_yet
+from imgbuild_pod.versions import numbers
 
 TOOLS = ("pip", "uv")
 _WHEELS_ONLY = "--only-binary=:all:"

@@ -10,7 +10,7 @@ from imgbuild.matrix import nanochat
 from imgbuild.matrix.cell import Stack
 from imgbuild.matrix.document import Document, listing, suggestion
 from imgbuild.matrix.schema import Card, Tables, TorchSeries
-from imgbuild_pod.probes import kernels_cover
+from imgbuild_pod.versions import kernels_cover, numbers
 
 _ADD = "Add a newer one under `compatibility:`."
 
@@ -19,10 +19,6 @@ _ADD = "Add a newer one under `compatibility:`."
 class Objection:
     axis: str  # the one most likely to need changing
     reason: str
-
-
-def numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)))
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from imgbuild_pod.hook import CACHE_VARIABLES
+from imgbuild_pod.layout import CACHE_VARIABLES
 
 T = TypeVar("T")
 

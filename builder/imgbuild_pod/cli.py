@@ -1,0 +1,47 @@
+"""The `imgbuild` command inside an image. The builder's has these commands and its own."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+
+from imgbuild_pod.commands import doctor, explain, run, setup, start
+from imgbuild_pod.errors import ImgbuildError, MachineError
+
+ANYWHERE = {"doctor": doctor, "explain": explain, "run": run}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="imgbuild", description="Tools for a rented pod.")
+    return dispatch(parser, {**ANYWHERE, "start": start, "setup": setup}, argv)
+
+
+def dispatch(
+    parser: argparse.ArgumentParser, commands: Mapping[str, ModuleType], argv: Sequence[str] | None
+) -> int:
+    """A command is a module with `configure` and `run`. Every failure is caught here."""
+    choices = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
+    for name, module in commands.items():
+        summary = module.__doc__
+        module.configure(
+            choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
+    args = parser.parse_args(argv)
+    try:
+        return int(commands[args.name].run(args))
+    except ImgbuildError as error:
+        print(error, file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:  # `imgbuild plan | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        print(error, file=sys.stderr)
+        return MachineError.exit_status
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 128 + signal.SIGINT

@@ -1,0 +1,54 @@
+"""Run a training job: check the machine first, keep the log safe, and say how it went."""
+
+from __future__ import annotations
+
+import argparse
+
+from imgbuild_pod.commands import arguments, doctor
+from imgbuild_pod.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    # Longer than doctor's own: to refuse a job over a slow first import would be costly.
+    arguments.add_checks(parser, timeout=120)
+    parser.add_argument("--log-dir", metavar="DIR", help="default: imgbuild-logs, on the volume")
+    parser.add_argument(
+        "--expect",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="fail unless the job writes this file, folder, glob or hf://owner/repo/file",
+    )
+    parser.add_argument(
+        "--stop-if-idle",
+        type=arguments.positive,
+        metavar="MINUTES",
+        help="end the job once its GPUs have been idle for this long",
+    )
+    for outcome in ("success", "failure"):
+        parser.add_argument(
+            f"--on-{outcome}", metavar="CMD", help=f"a shell command to run after a {outcome}"
+        )
+    parser.add_argument("--notify", metavar="URL", help="post the outcome and the log's end here")
+    arguments.add_command(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from imgbuild_pod.job.running import Job, run_job
+
+    if not arguments.command(args):
+        raise InputError("name the command to run: imgbuild run -- python train.py")
+    if args.notify and not args.notify.startswith(("http://", "https://")):
+        raise InputError("--notify takes an http:// or https:// URL.")
+    job = Job(
+        command=arguments.command(args),
+        checks=doctor.request(args),
+        strict=args.strict,
+        log_dir=args.log_dir,
+        expect=args.expect,
+        idle_minutes=args.stop_if_idle,
+        on_success=args.on_success,
+        on_failure=args.on_failure,
+        notify=args.notify,
+    )
+    return run_job(job)

@@ -1,0 +1,16 @@
+"""Set the pod up and return. For Vast's `onstart`, which replaces the entrypoint."""
+
+from __future__ import annotations
+
+import argparse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no arguments."""
+
+
+def run(args: argparse.Namespace) -> int:
+    from imgbuild_pod.startup import boot
+
+    boot.set_up()
+    return 0

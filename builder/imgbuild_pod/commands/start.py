@@ -1,0 +1,18 @@
+"""The image's entrypoint: set the pod up, then run CMD, or else stay up for SSH."""
+
+from __future__ import annotations
+
+import argparse
+
+from imgbuild_pod.commands import arguments
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_command(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from imgbuild_pod.startup import boot
+
+    command = arguments.command(args)
+    return boot.become(command) if command else boot.stay_up()

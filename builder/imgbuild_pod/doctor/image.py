@@ -1,0 +1,112 @@
+"""Whether the image is still what its tag says, and whether its cache will be hit."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sysconfig
+import tempfile
+from collections.abc import Mapping
+
+from imgbuild_pod import layout, processor
+from imgbuild_pod.doctor.diagnosis import Diagnosis
+from imgbuild_pod.doctor.storage import is_writable
+from imgbuild_pod.doctor.survey import Survey
+from imgbuild_pod.layout import CACHE_VARIABLES
+from imgbuild_pod.manifest import Device, Manifest
+from imgbuild_pod.mounts import is_within
+from imgbuild_pod.versions import drift
+
+_NO_IMAGE = "this is not an image that imgbuild built"
+
+
+def versions(manifest: Manifest | None) -> Diagnosis:
+    if not manifest:
+        return Diagnosis("versions", "skip", _NO_IMAGE)
+    changed = drift(manifest.packages)
+    if not changed:
+        return Diagnosis("versions", "pass", f"all {len(manifest.packages)} packages are as locked")
+    pins = " ".join(f"{name}=={manifest.packages[name]}" for name in changed)
+    return Diagnosis(
+        "versions",
+        "fail" if changed.keys() & {"torch", "triton"} else "warn",
+        "; ".join(changed.values()),
+        f"Restart from the image, or `pip install {pins}`. Put what you need in the matrix.",
+    )
+
+
+def warmth(manifest: Manifest | None, seen: Survey) -> Diagnosis:
+    if not (manifest and manifest.runs):
+        return Diagnosis("warm", "skip", "the image has no workload" if manifest else _NO_IMAGE)
+    if not manifest.cuda:
+        here = Device("this processor", "cpu", processor.this_cache())
+        fix = "It only costs time. Build the image on a processor of this kind to avoid it."
+    elif seen.cards:
+        here = Device(seen.cards[0].name, seen.cards[0].arch, "cuda")
+        fix = f"It only costs time. List {here.name} under `gpus` and build again to avoid it."
+    else:
+        return Diagnosis("warm", "skip", "no GPU is in use")
+    if cold := manifest.cold_runs(here):
+        others = ", ".join(sorted({entry.device.name for entry in manifest.warm})) or "nothing"
+        ids = ", ".join(run.id for run in cold)
+        return Diagnosis(
+            "warm", "warn", f"{ids} will compile on {here.name}: warmed on {others}", fix
+        )
+    if manifest.cuda and len(seen.cards) not in {entry.gpu_count for entry in manifest.warm}:
+        return Diagnosis(
+            "warm",
+            "warn",
+            f"nothing was warmed for {len(seen.cards)} GPUs, and torch's key has each one's index",
+            "It only costs time. A job on the first GPU alone is warm.",
+        )
+    return Diagnosis("warm", "pass", f"every workload is warm on {here.name}")
+
+
+def variables(manifest: Manifest | None, env: Mapping[str, str]) -> Diagnosis:
+    if not (manifest and manifest.warm):
+        return Diagnosis("variables", "skip", "there is no baked cache to miss")
+
+    def misses(name: str, value: str) -> bool:
+        if name in CACHE_VARIABLES:
+            return not is_within(value, layout.CACHES)
+        if name == "TORCHINDUCTOR_COMPILE_THREADS" and name not in manifest.env:
+            return False  # only old releases have it in the key, and their images pin it
+        in_key = name.startswith("TORCHINDUCTOR_") or name in ("CXX", "ATEN_CPU_CAPABILITY")
+        return in_key and value != manifest.env.get(name)
+
+    if names := " ".join(sorted(name for name, value in env.items() if misses(name, value))):
+        message = f"the cache was warmed with other values of {names}, and may miss"
+        return Diagnosis("variables", "warn", message, f"unset {names}")
+    return Diagnosis("variables", "pass", "none changes torch's cache key")
+
+
+def cache_folders(env: Mapping[str, str]) -> Diagnosis:
+    usual = {
+        "TORCHINDUCTOR_CACHE_DIR": tempfile.gettempdir(),
+        "TRITON_CACHE_DIR": os.path.expanduser("~/.triton"),
+    }
+    for name, default in usual.items():
+        if not is_writable(env.get(name, default)):
+            message = f"{env.get(name, default)} can't be written, so a cache miss would crash"
+            return Diagnosis(
+                "cache", "fail", message, f"Make it writable, or set {name} elsewhere."
+            )
+    return Diagnosis("cache", "pass", "the compile caches can be written")
+
+
+def compilers(env: Mapping[str, str], in_image: bool) -> Diagnosis:
+    tools = [
+        shlex.split(env.get(name) or usual)[0] for name, usual in (("CC", "gcc"), ("CXX", "g++"))
+    ]
+    missing = [tool for tool in tools if not shutil.which(tool, path=env.get("PATH"))]
+    if not os.path.exists(os.path.join(sysconfig.get_paths()["include"], "Python.h")):
+        missing.append("Python.h")
+    if missing:
+        return Diagnosis(
+            "compiler",
+            "fail" if in_image else "warn",
+            f"torch.compile and Triton need {', '.join(missing)}, which can't be found",
+            "apt-get install g++ python3-dev, and check CC and CXX.",
+        )
+    return Diagnosis("compiler", "pass", f"{', '.join(tools)} and Python's headers are here")

@@ -1,0 +1,64 @@
+"""Whether what a job writes will fit, and will still be there after the pod has stopped."""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+from imgbuild_pod.doctor.diagnosis import Diagnosis
+from imgbuild_pod.mounts import Mounts
+
+GB = 10**9
+TOO_LITTLE, LITTLE = 5 * GB, 20 * GB
+
+
+def is_writable(folder: str) -> bool:
+    """Whether it can be written to, or made."""
+    existing = _nearest(folder)
+    return os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)
+
+
+def free_bytes(folders: list[str]) -> dict[str, int]:
+    return {existing: shutil.disk_usage(existing).free for existing in map(_nearest, folders)}
+
+
+def model_cache(hf_home: str, mounts: Mounts) -> Diagnosis:
+    if mounts.is_persistent(hf_home):
+        return Diagnosis("hf-home", "pass", f"{hf_home} is persistent")
+    message = f"{hf_home} goes with the container, so models would be downloaded again"
+    return Diagnosis("hf-home", "warn", message, _move("HF_HOME", mounts))
+
+
+def output_folder(folder: str | None, mounts: Mounts) -> Diagnosis:
+    if not folder:
+        return Diagnosis("output-dir", "skip", "no --output-dir was named")
+    if not mounts.is_persistent(folder):
+        message = f"{folder} is on no persistent mount, so checkpoints would go with the container"
+        return Diagnosis("output-dir", "fail", message, _move("it", mounts))
+    if not is_writable(folder):
+        fix = "Change its owner, mount it read-write, or choose another."
+        return Diagnosis("output-dir", "fail", f"{folder} can't be written to", fix)
+    return Diagnosis("output-dir", "pass", f"{folder} is persistent")
+
+
+def free_disk(free: dict[str, int]) -> Diagnosis:
+    folder = min(free, key=lambda folder: free[folder])
+    message = f"{free[folder] / GB:.1f} GB is free at {folder}"
+    if free[folder] >= LITTLE:
+        return Diagnosis("disk", "pass", message)
+    fix = "Remove old checkpoints and caches, or give the pod a larger disk."
+    return Diagnosis(
+        "disk", "fail" if free[folder] < TOO_LITTLE else "warn", f"only {message}", fix
+    )
+
+
+def _move(what: str, mounts: Mounts) -> str:
+    volume = mounts.volume()
+    return f"Put {what} under {volume}." if volume else f"Attach a volume, and put {what} there."
+
+
+def _nearest(path: str) -> str:
+    path = os.path.realpath(path)
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return path

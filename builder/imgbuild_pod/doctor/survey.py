@@ -1,0 +1,96 @@
+"""Asks torch and the driver about the GPUs, from processes that can be left behind if they hang."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Callable
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    arch: str  # sm86, or gfx1151
+    total: int = 0
+    free: int = 0
+    error: str | None = None  # from running a kernel on it
+
+
+@dataclass(frozen=True)
+class Survey:
+    listed: list[str] = field(default_factory=list)  # by nvidia-smi, whatever torch thinks
+    torch: str | None = None
+    cuda: str | None = None
+    hip: str | None = None
+    arch_flags: str = ""
+    driver_cuda: str | None = None  # the newest CUDA that the driver supports
+    cards: list[Card] = field(default_factory=list)
+    flash_attn: str | None = None  # "ok" or an error; None where it was not tried
+    all_reduce: str | None = None
+    error: str | None = None
+    unfinished: str | None = None  # the step that was still going when time ran out
+
+
+@contextlib.contextmanager
+def abandonable(
+    command: list[str], timeout: float
+) -> Iterator[Callable[[], tuple[int | None, str]]]:
+    """Start a command. The function given waits for its status, None on a time-out, and output.
+
+    A process stuck in a driver survives even SIGKILL, so it is never waited for after that.
+    """
+    deadline = time.monotonic() + timeout
+    with tempfile.TemporaryFile() as output:
+        try:
+            child = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT
+            )
+        except OSError:
+            yield lambda: (127, "")
+            return
+
+        def result() -> tuple[int | None, str]:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(max(deadline - time.monotonic(), 0))
+            output.seek(0)
+            return child.returncode, output.read().decode(errors="replace")
+
+        try:
+            yield result
+        finally:
+            child.kill()
+
+
+def survey(timeout: float) -> Survey:
+    facts: dict[str, Any] = {}
+    with abandonable(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], timeout) as smi:
+        if importlib.util.find_spec("torch"):
+            facts = _ask_torch(timeout)
+        status, names = smi()
+    if status is None and not facts.get("unfinished"):
+        facts["unfinished"] = "nvidia-smi"
+    cards = [Card(**card) for card in facts.pop("cards", [])]
+    return Survey(listed=names.splitlines() if status == 0 else [], cards=cards, **facts)
+
+
+def _ask_torch(timeout: float) -> dict[str, Any]:
+    probe = Path(__file__).with_name("torch_probe.py")
+    with abandonable([sys.executable, str(probe)], timeout) as result:
+        status, output = result()
+    facts: dict[str, Any] = {"unfinished": "import torch"}
+    for line in output.splitlines():
+        if line.startswith("facts: "):
+            facts.update(json.loads(line[len("facts: ") :]))
+    if status is not None and facts["unfinished"]:
+        step, last = facts.pop("unfinished"), output.strip().rpartition("\n")[2]
+        reason = last if status > 0 else f"signal {-status}"
+        facts["error"] = f"`{step}` crashed: {reason}"
+    return facts

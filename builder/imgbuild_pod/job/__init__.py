@@ -1,0 +1,1 @@
+"""`imgbuild run`: a training job, watched from its checks to its last line."""

@@ -1,0 +1,63 @@
+"""Notices when the GPUs have had nothing to do for a while."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from pathlib import Path
+
+from imgbuild_pod.doctor.survey import abandonable
+
+BUSY = 5  # percent
+WARN_AFTER = 5 * 60
+SAMPLE_EVERY = 5
+
+
+def utilisation() -> int | None:
+    """That of the busiest GPU in percent, or None where it can't be read."""
+    query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        query.append(f"--id={visible}")
+    with abandonable(query, timeout=20) as result:
+        status, output = result()
+    readings = output.split() if status == 0 else []
+    for amd in (
+        Path("/sys/class/drm").glob("card*/device/gpu_busy_percent") if status == 127 else ()
+    ):
+        with contextlib.suppress(OSError):
+            readings.append(amd.read_text().strip())
+    return max((int(reading) for reading in readings if reading.isdigit()), default=None)
+
+
+class IdleWatch:
+    """Samples from a thread, so that a slow driver can't hold up the log."""
+
+    def __init__(self, limit: float | None) -> None:
+        self._limit = limit
+        self._warn_after = min(WARN_AFTER, limit / 2) if limit else WARN_AFTER
+        self._last_busy = time.monotonic()
+        self._warned_for: float | None = None
+        threading.Thread(target=self._sample, daemon=True).start()
+
+    def warning(self) -> str | None:
+        """Once for each idle spell."""
+        if self._idle() < self._warn_after or self._warned_for == self._last_busy:
+            return None
+        self._warned_for = self._last_busy
+        minutes = self._idle() / 60
+        return f"the GPU has been idle for {minutes:.2g} minutes. Is the job on the CPU, or stuck?"
+
+    def has_run_out(self) -> bool:
+        return self._limit is not None and self._idle() >= self._limit
+
+    def _idle(self) -> float:
+        return time.monotonic() - self._last_busy
+
+    def _sample(self) -> None:
+        while True:
+            # A driver that has stopped answering is doing no work either.
+            if (utilisation() or 0) >= BUSY:
+                self._last_busy = time.monotonic()
+            time.sleep(min(SAMPLE_EVERY, self._warn_after / 5))

@@ -1,0 +1,67 @@
+"""The steps of starting a pod. None may end it: providers would restart it, and bill for that."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from typing import NoReturn
+
+from imgbuild_pod.startup import shells, sshd
+
+
+def set_up() -> None:
+    from imgbuild_pod.startup.greeting import greet
+
+    _open_up(shells.container_environment(), ssh=True)
+    with _surviving("the greeting"):
+        greet()
+
+
+def stay_up() -> NoReturn:
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: sys.exit(0))
+    set_up()
+    # Orphans become this process's children, and would pile up as zombies.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        signal.pause()
+
+
+def become(command: list[str]) -> int:
+    """Hand the process over to the command, with its signals and exit status."""
+    env = shells.container_environment()
+    _open_up(env, ssh=bool(sshd.public_keys(env)))
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, env)
+    except OSError as error:
+        _say(f"`{command[0]}` can't be run: {error.strerror}.")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _open_up(env: dict[str, str], ssh: bool) -> None:
+    if os.getuid() != 0:
+        if ssh:
+            _say("sshd needs root, so there is no SSH. Use the web terminal or `docker exec`.")
+        return
+    with _surviving("passing the environment to shells"):
+        shells.publish(env)
+    if ssh:
+        with _surviving("sshd"):
+            _say(sshd.start(env))
+
+
+@contextlib.contextmanager
+def _surviving(step: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _say(f"{step} failed, and the pod goes on without it: {error}")
+
+
+def _say(text: str) -> None:
+    print(f"imgbuild: {text}", file=sys.stderr, flush=True)

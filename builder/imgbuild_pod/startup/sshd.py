@@ -1,0 +1,58 @@
+"""Starts sshd for the keys that the provider hands over."""
+
+from __future__ import annotations
+
+import socket
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from imgbuild_pod.errors import MachineError
+
+KEY_VARIABLES = ("PUBLIC_KEY", "SSH_PUBLIC_KEY")
+
+
+def public_keys(env: Mapping[str, str]) -> list[str]:
+    # A web form can turn the line break between two keys into a backslash and an n.
+    text = "\n".join(env.get(name, "") for name in KEY_VARIABLES).replace("\\n", "\n")
+    return [line.strip() for line in text.splitlines() if line.strip() not in ("", "null")]
+
+
+def start(env: Mapping[str, str]) -> str:
+    """What there is to say about it."""
+    port = int(env.get("IMGBUILD_SSH_PORT", "22"))
+    keys = _authorise(Path("/root/.ssh/authorized_keys"), public_keys(env))
+    if _is_taken(port):
+        state = f"port {port} already has a server"
+    else:
+        Path("/run/sshd").mkdir(exist_ok=True)
+        Path("/run/sshd").chmod(0o755)
+        _must(["ssh-keygen", "-A"])  # here, so that no two pods share host keys
+        _must(["/usr/sbin/sshd", "-p", str(port)])
+        state = f"sshd is listening on port {port}"
+    if not keys:
+        return f"{state}, but no key can log in. Set {' or '.join(KEY_VARIABLES)}."
+    return f"{state}; keys that can log in: {keys}."
+
+
+def _authorise(file: Path, keys: list[str]) -> int:
+    """Add to the keys that are there, and count the valid ones."""
+    file.parent.mkdir(exist_ok=True)
+    file.parent.chmod(0o700)
+    present = file.read_text().splitlines() if file.exists() else []
+    if set(keys) - set(present):
+        file.write_text("".join(f"{key}\n" for key in dict.fromkeys([*present, *keys])))
+        file.chmod(0o600)
+    listed = subprocess.run(["ssh-keygen", "-l", "-f", str(file)], capture_output=True)
+    return len(listed.stdout.splitlines())
+
+
+def _is_taken(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _must(command: list[str]) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    if done.returncode:
+        raise MachineError(done.stderr.strip())
