@@ -46,14 +46,10 @@ def engine():
         found = Engine()
         found.require_buildx()
     except MachineError as error:
-        lacking(str(error))
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
     return found
 
 
 @pytest.fixture(scope="session")
 def registry(engine):
-    return os.environ.get("IMGBUILD_TEST_REGISTRY") or lacking("scripts/dev-engine is not in use")
-
-
-def lacking(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    return os.environ.get("IMGBUILD_TEST_REGISTRY") or pytest.skip("needs scripts/dev-engine")

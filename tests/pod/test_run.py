@@ -146,7 +146,7 @@ def test_the_outcome_is_posted_with_the_logs_end_despite_a_passing_fault(project
 def test_only_an_idle_gpu_ends_the_job(project, load, status):
     project.program("nvidia-smi", f"echo {load}")
     result = run(
-        project, f"sleep {3 if load else 600}", "--stop-if-idle=0.03", "--ignore=gpu", *HOOKS
+        project, f"sleep {7 if load else 600}", "--stop-if-idle=0.1", "--ignore=gpu", *HOOKS
     )
     assert (result.status, hook(project)) == (status, "1" if status else "ok")
     assert ("the GPU has been idle" in result.err) == bool(status)

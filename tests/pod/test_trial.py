@@ -1,8 +1,9 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
-from support import a_manifest
+from support import a_manifest, wait_for
 
 from imgbuild_pod import warming
 from imgbuild_pod.manifest import Device, Manifest, Run, Warm
@@ -58,10 +59,14 @@ def test_a_failure_is_not_hidden_by_a_pipe():
 def test_a_command_that_hangs_is_ended_with_its_children():
     finished = execute(shell("sleep 600 & echo $!; wait"), 1)
     assert finished.failure == "did not finish within 1 s"
-    state = subprocess.run(
-        ["ps", "-o", "stat=", "-p", finished.lines[0]], capture_output=True, text=True
-    )
-    assert state.stdout.strip()[:1] in ("", "Z")
+    wait_for(lambda: not _is_alive(finished.lines[0]))
+
+
+def _is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"sleep")
+    except OSError:
+        return False
 
 
 def test_kernels_warmed_beside_a_gpu_assume_nothing_of_the_processor(tmp_path):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from imgbuild.matrix.cell import Plan
 
 
-def add_matrix(parser: argparse.ArgumentParser) -> None:
+def add_file(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "matrix",
         nargs="?",
@@ -22,6 +22,10 @@ def add_matrix(parser: argparse.ArgumentParser) -> None:
         metavar="MATRIX",
         help="the matrix file (default: matrix.yaml)",
     )
+
+
+def add_matrix(parser: argparse.ArgumentParser) -> None:
+    add_file(parser)
     for flag, verb in (("--only", "take only"), ("--skip", "leave out")):
         parser.add_argument(
             flag,

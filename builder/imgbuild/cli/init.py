@@ -2,20 +2,13 @@
 
 import argparse
 import shlex
-from pathlib import Path
 
+from imgbuild.cli import arguments
 from imgbuild.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "matrix",
-        nargs="?",
-        type=Path,
-        default=Path("matrix.yaml"),
-        metavar="MATRIX",
-        help="the file to write (default: matrix.yaml)",
-    )
+    arguments.add_file(parser)
 
 
 def run(args: argparse.Namespace) -> int:
