@@ -73,6 +73,12 @@ def test_a_workload_needs_a_python_that_its_torch_can_compile_on(project):
     assert "torch.compile, which torch 2.3.1 lacks on Python 3.12" in error
 
 
+def test_a_workload_that_could_never_be_warm_is_refused_before_building(project):
+    cell = "matrix: {python: 3.11, torch: 2.3.1, arch: cpu}\n"
+    (error,) = project.errors(cell, "workloads: {mine: {source: ., command: python train.py}}")
+    assert "runs the compiler at every start" in error
+
+
 @pytest.mark.parametrize(
     "setting",
     [

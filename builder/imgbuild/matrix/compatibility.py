@@ -74,6 +74,7 @@ class Compatibility:
         return unknown or [
             *self._python(stack, compiles=bool(workloads)),
             *self._cuda(stack),
+            *(self._cpu_cache(stack) if workloads else ()),
             *(self._nanochat(stack) if nanochat.NAME in workloads else ()),
         ]
 
@@ -131,6 +132,14 @@ class Compatibility:
                 "arch",
                 f"torch {stack.torch} for CUDA {cuda} has no kernels that run on {stack.arch}."
                 + self._nearest_with_kernels(stack),
+            )
+
+    def _cpu_cache(self, stack: Stack) -> Iterator[Objection]:
+        if not stack.cuda and numbers(stack.torch) < (2, 4):
+            yield Objection(
+                "torch",
+                f"on a CPU, torch {stack.torch} runs the compiler at every start, so no workload "
+                "can be warm. Use a later torch.",
             )
 
     def _nanochat(self, stack: Stack) -> Iterator[Objection]:

@@ -46,13 +46,13 @@ def run_job(job: Job) -> int:
     try:
         ending = _refusal(job, log) or _attempt(job, log)
     except ImgbuildError as error:
-        ending = Ending(error.exit_status, f"the job was not started: {error}")
+        ending = Ending(error.exit_status, f"the job was not started: {error}", started=False)
     except OSError as error:
         ending = Ending(MachineError.exit_status, f"the job could not be watched: {error}")
 
     findings = explain_file(str(log.path)) if log.path.exists() else []
     log.say(ending.reason)
-    if findings or ending.status:
+    if findings or (ending.status and ending.started):
         log.say(describe(findings) or "no failure that imgbuild knows is in the job's output")
     log.sync(now=True)
 
@@ -90,7 +90,9 @@ def _refusal(job: Job, log: Log) -> Ending | None:
         if diagnosis.fix:
             log.say(str(diagnosis))
     if ids := [diagnosis.id for diagnosis in blockers(found, job.strict)]:
-        return Ending(1, f"the job was not started, because of: {', '.join(ids)}. See --ignore")
+        return Ending(
+            1, f"the job was not started, because of: {', '.join(ids)}. See --ignore", started=False
+        )
     return None
 
 
@@ -107,7 +109,9 @@ def _attempt(job: Job, log: Log) -> Ending:
         if cache := counting.summary(Path(scratch)):
             log.say(cache)
     if ending.status == 0 and (unmet := list(filter(None, (e.unmet() for e in expectations)))):
-        return Ending(1, f"the job exited with status 0, but {'; '.join(unmet)}", ending.by_hand)
+        return Ending(
+            1, f"the job exited with status 0, but {'; '.join(unmet)}", by_hand=ending.by_hand
+        )
     return ending
 
 

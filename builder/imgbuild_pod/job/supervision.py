@@ -24,6 +24,7 @@ _TO_THE_FIRST = (signal.SIGUSR1, signal.SIGUSR2)  # these would kill data-loader
 class Ending:
     status: int
     reason: str
+    started: bool = True
     by_hand: bool = False  # with Ctrl-C, so someone is there
 
 
@@ -40,7 +41,7 @@ def supervise(
         )
     except OSError as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
-        return Ending(status, f"`{command[0]}` can't be run: {error.strerror}")
+        return Ending(status, f"`{command[0]}` can't be run: {error.strerror}", started=False)
 
     stopped_at = None
     with child, _forwarding(child.pid) as received:
@@ -66,7 +67,7 @@ def supervise(
     return Ending(
         status,
         f"the job {describe_exit(child.returncode) or 'finished'}",
-        signal.SIGINT in received,
+        by_hand=signal.SIGINT in received,
     )
 
 
