@@ -2,12 +2,17 @@
 
 import json
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support import CPU_CELL, docker, tags_of
 
+from imgbuild.errors import NoDeviceError
+from imgbuild.image.workshop import Workshop
 from imgbuild.lock.store import Store
+from imgbuild.progress import Progress
+from imgbuild.release import gate
 from imgbuild_pod import layout
 
 pytestmark = pytest.mark.engine
@@ -104,6 +109,14 @@ def test_a_removed_tag_comes_back_and_until_gives_none(project, first):
     assert "newest" not in given_tags(project)
     assert f"{project.repository}:newest" in project.run().out
     assert given_tags(project)["newest"] == first["digest"]
+
+
+def test_a_pass_on_one_device_does_not_stand_for_a_card_that_must_pass(engine, home, first):
+    shop, image = Workshop(engine, Store(home), Progress()), engine.find(first["image"])
+    manifest = gate.read_manifest(shop, image)
+    assert gate.smoke(shop, image, manifest).reused
+    with pytest.raises(NoDeviceError, match="also asks for NVIDIA A40"):
+        gate.smoke(shop, image, replace(manifest, smoke_cards=["NVIDIA A40"]))
 
 
 def test_the_image_has_the_tools_and_settings_and_nothing_that_warming_wrote(first):

@@ -51,7 +51,7 @@ def verify(shop: Workshop, image: Image, manifest: Manifest) -> bool:
     slots: Sequence[Slot | None] = shop.hardware.match(manifest, image).slots
     reused = True
     for slot in slots or [None]:
-        key = fingerprint(image.id, slot and slot.device)
+        key = _key(image, slot.device if slot else None)
         if not shop.recall("verify", key):
             runs, gpus = (manifest.runs, slot.gpus) if slot else ((), ())
             outcome = examine(shop, image, manifest, "verify", runs, gpus)
@@ -92,7 +92,7 @@ def _slots_to_test(shop: Workshop, image: Image, manifest: Manifest) -> list[Slo
     return [slot for slot in warm if slot.device.name in manifest.smoke_cards] or warm[:1]
 
 
-def _key(image: Image, device: Device) -> str:
+def _key(image: Image, device: Device | None) -> str:
     return fingerprint(image.id, device)
 
 
