@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -17,9 +18,19 @@ def run(project, script, *options, **env):
     return project.run(*RUN, *options, "--", "sh", "-c", script, **env)
 
 
+@contextmanager
 def started(project, script, *options):
+    def hear_ctrl_c():  # a test run in a shell's background inherits it switched off
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     command = [sys.executable, "-m", "imgbuild", *RUN, *options, "--", "sh", "-c", script]
-    return subprocess.Popen(command, cwd=project.folder, stdout=subprocess.PIPE, text=True)
+    with subprocess.Popen(
+        command, cwd=project.folder, stdout=subprocess.PIPE, text=True, preexec_fn=hear_ctrl_c
+    ) as job:
+        try:
+            yield job
+        finally:
+            job.terminate()
 
 
 def log(project):
@@ -72,7 +83,7 @@ def test_a_signal_reaches_the_job_and_ctrl_c_runs_no_hook(project, number, hooke
     with started(project, script, *HOOKS) as job:
         job.stdout.readline()
         job.send_signal(number)
-        assert job.wait() == 42
+        assert job.wait(60) == 42
     assert "\nsaved\n" in log(project)
     assert hook(project) == hooked
 
