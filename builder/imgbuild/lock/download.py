@@ -58,7 +58,7 @@ def _keep(downloaded: Path, file: LockedFile, store: Store) -> str | None:
     sha256 = sha256_of(downloaded)
     if sha256 != file.sha256:
         return f"its sha256 is {sha256}, and the lock says {file.sha256}"
-    store.add(downloaded)
+    store.add(downloaded, sha256)
     return None
 
 

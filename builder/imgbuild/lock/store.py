@@ -34,9 +34,9 @@ class Store:
             path.unlink()
         return path.exists()
 
-    def add(self, file: Path) -> str:
-        """Move a file in from a scratch folder, and give its hash."""
-        sha256 = sha256_of(file)
+    def add(self, file: Path, sha256: str | None = None) -> str:
+        """Move a file in from a scratch folder, and give its hash. Pass one just computed."""
+        sha256 = sha256 or sha256_of(file)
         self.path(sha256).parent.mkdir(exist_ok=True)
         file.chmod(0o644)
         file.replace(self.path(sha256))
