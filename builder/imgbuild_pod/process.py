@@ -62,11 +62,15 @@ def execute(
     except subprocess.TimeoutExpired:
         failure = f"did not finish within {timeout} s"
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
+        signal_group(child.pid, signal.SIGKILL)
         child.wait()
     reader.join(5)  # a daemon that left the process group can hold the pipe open for ever
     return Finished(list(lines), round(time.monotonic() - started, 2), failure)
+
+
+def signal_group(pid: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, number)
 
 
 def describe_exit(status: int) -> str | None:

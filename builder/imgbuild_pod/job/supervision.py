@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from imgbuild_pod.job.idle import IdleWatch
 from imgbuild_pod.job.log import Log
-from imgbuild_pod.process import describe_exit
+from imgbuild_pod.process import describe_exit, signal_group
 
 GRACE = 30  # seconds to save a checkpoint in, after being told to stop
 _TO_ALL = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -52,16 +52,16 @@ def supervise(
                 log.say(warning)
             if idle and not stopped_at and idle.has_run_out():
                 stopped_at = time.monotonic()
-                _signal_all(child.pid, signal.SIGTERM)
+                signal_group(child.pid, signal.SIGTERM)
             if stopped_at and time.monotonic() - stopped_at > GRACE:
-                _signal_all(child.pid, signal.SIGKILL)
+                signal_group(child.pid, signal.SIGKILL)
         # Not to the pipe's end: a process left behind can keep it open, and even keep writing.
         for _ in range(16):
             if not _relay(child, log, wait=0):
                 break
 
     if stopped_at:
-        _signal_all(child.pid, signal.SIGKILL)
+        signal_group(child.pid, signal.SIGKILL)
         return Ending(1, "the job was stopped because its GPU stayed idle")
     status = child.returncode if child.returncode >= 0 else 128 - child.returncode
     return Ending(
@@ -101,8 +101,3 @@ def _forwarding(pid: int) -> Iterator[set[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _signal_all(pid: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(pid, number)
