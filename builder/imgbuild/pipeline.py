@@ -21,6 +21,7 @@ from imgbuild.progress import Progress
 from imgbuild.release import gate
 from imgbuild.release.tags import give_tags
 from imgbuild.warm.caches import warm
+from imgbuild.warm.verification import verify
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Pipeline:
         if manifest.runs and not here.slots:
             if self._options.until != "warm":  # versions and imports can still be checked
                 with outcome.stage("verify") as stage:
-                    stage.reused = gate.verify(shop, built.image, manifest)
+                    stage.reused = verify(shop, built.image, manifest)
             raise NoDeviceError(f"nothing was warmed: {here.absence}")
         with outcome.stage("warm") as stage:
             warmed = warm(shop, environment, built.image, manifest, here.slots)
@@ -106,7 +107,7 @@ class Pipeline:
         yield "warm"
 
         with outcome.stage("verify") as stage:
-            stage.reused = gate.verify(shop, built.image, manifest)
+            stage.reused = verify(shop, built.image, manifest)
         yield "verify"
 
         with outcome.stage("smoke") as stage:

@@ -1,6 +1,5 @@
-"""`verify` and `smoke`. A pass belongs to an image's digest and a device, never to its inputs."""
+"""`smoke`. A pass belongs to an image's digest and a device, never to its inputs."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -44,22 +43,6 @@ def read_manifest(shop: Workshop, image: Image) -> Manifest:
         return Manifest.from_json(text)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"the manifest of {image.name} can't be read: {error}.") from None
-
-
-def verify(shop: Workshop, image: Image, manifest: Manifest) -> bool:
-    """Check versions, imports and each cache that can be run here. True if that was known."""
-    slots: Sequence[Slot | None] = shop.hardware.match(manifest, image).slots
-    reused = True
-    for slot in slots or [None]:
-        key = _key(image, slot.device if slot else None)
-        if not shop.recall("verify", key):
-            runs, gpus = (manifest.runs, slot.gpus) if slot else ((), ())
-            outcome = examine(shop, image, manifest, "verify", runs, gpus)
-            if not outcome.passed:
-                raise outcome.failure()
-            shop.remember("verify", key, [asdict(check) for check in outcome.checks])
-            reused = False
-    return reused
 
 
 def smoke(shop: Workshop, image: Image, manifest: Manifest) -> Pass:
