@@ -12,6 +12,7 @@ matrix:
     - python: 3.11
       torch: 2.13.0
       arch: cpu
+      flash_attn: false
       workloads:
         tinygpt:
           source: ./examples/tinygpt
@@ -25,12 +26,20 @@ matrix:
       alias: llm-py311-cu121
       exclude_newer: 2024-06-01
       packages: [transformers, datasets, accelerate, trl, peft, bitsandbytes, wandb, einops, sentencepiece]
+      flash_attn: 2.5.8
       workloads: {}
       smoke:
         commands:
           - python -c 'from transformers import LlamaForCausalLM; from trl import SFTTrainer'
 
 gpus: [A100 SXM, A40, RTX 4090, H100 SXM]
+
+# Only what nanochat calls: 6 units of the 72.
+flash_attn:
+  version: 2.8.3
+  head_dims: [128]
+  dtypes: [bf16]
+  disable: [dropout, alibi, softcap]
 
 workloads:
   nanochat:

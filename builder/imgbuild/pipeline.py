@@ -8,8 +8,9 @@ from pathlib import Path
 from imgbuild.errors import NoDeviceError
 from imgbuild.files import holds, write_atomically
 from imgbuild.image import base, disk, render
-from imgbuild.image.building import build_candidate, build_environment
+from imgbuild.image.building import Builder
 from imgbuild.image.engine import Engine
+from imgbuild.image.forging import Forged, built_wheels
 from imgbuild.image.workshop import Workshop
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
@@ -54,6 +55,21 @@ class Pipeline:
             outcomes.append(outcome)
         return outcomes
 
+    def export_wheels(self, folder: Path) -> tuple[list[Outcome], list[tuple[str, Forged]]]:
+        """Build the wheels alone, and no image."""
+        self._open_workshop()
+        outcomes, exported = [], []
+        for cell in (cell for cell in self._plan.cells if cell.flash_attn):
+            outcomes.append(outcome := Outcome(cell.id, self._progress))
+            with outcome.recording(), outcome.stage("build") as stage:
+                lock, _ = self._locker.lock(cell)
+                builder = Builder(self._shop, self._bases, cell, lock)
+                for forged in built_wheels(self._shop, builder, cell, lock):
+                    self._store.copy_out(forged.wheel.sha256, folder / forged.wheel.file)
+                    exported.append((cell.id, forged))
+                    stage.reused = not forged.account
+        return outcomes, exported
+
     def stale_files(self) -> list[Path]:
         """What `render` would change. Needs no network and no engine."""
         stale = []
@@ -70,7 +86,7 @@ class Pipeline:
             lock, stage.reused = self._locker.lock(cell)
             if self._options.upgrade:  # locking a base takes an engine, so the next build does it
                 base.lock_path(self._plan, cell.base).unlink(missing_ok=True)
-        for note in lock.notes:
+        for note in (*cell.notes, *lock.notes):
             outcome.note(note)
         yield "lock"
 
@@ -83,10 +99,12 @@ class Pipeline:
 
         shop = self._shop
         with outcome.stage("build") as stage:
+            builder = Builder(shop, self._bases, cell, lock)
+            environment = builder.environment()
+            wheels = [forged.wheel for forged in built_wheels(shop, builder, cell, lock)]
             archives = self._locker.archives(cell, lock)
-            manifest = render.manifest(cell, lock, archives)
-            environment = build_environment(shop, self._bases, cell, lock)
-            bake = partial(build_candidate, shop, cell, lock, environment.image, archives)
+            manifest = render.manifest(cell, lock, wheels, archives)
+            bake = partial(builder.candidate, wheels, archives)
             built = bake(manifest, {})
             outcome.image, stage.reused = built.image, environment.reused and built.reused
         yield "build"

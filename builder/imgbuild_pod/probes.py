@@ -14,8 +14,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from imgbuild_pod import flash_attn_checks
 from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.manifest import Manifest
+from imgbuild_pod.trim import Trim
 from imgbuild_pod.versions import drift, kernels_cover, torch_kernels
 
 _NOT_THE_PACKAGE = {"benchmarks", "doc", "docs", "examples", "scripts", "test", "tests"}
@@ -113,6 +115,23 @@ def compiler(manifest: Manifest) -> str:
     return "a freshly compiled function matches float64 on the CPU"
 
 
+def flash_attn_binary(manifest: Manifest) -> str:
+    importlib.import_module("flash_attn")
+    archs = flash_attn_checks.archs_in(str(importlib.import_module("flash_attn_2_cuda").__file__))
+    listed = ", ".join(f"sm{arch}" for arch in archs) or "no arch"
+    if not kernels_cover(archs, int(manifest.arch[2:])):
+        raise ProbeError(f"flash-attn has kernels for {listed}, and none runs on {manifest.arch}")
+    return f"flash-attn imports, and has kernels for {listed}"
+
+
+def flash_attn_numerics(manifest: Manifest) -> str:
+    trim = Trim.of(manifest.packages["flash-attn"])
+    cases = flash_attn_checks.disagreements(importlib.import_module("flash_attn"), trim, "cuda")
+    if wrong := list(filter(None, cases.values())):
+        raise ProbeError(f"flash-attn is wrong in {len(wrong)} of {len(cases)} cases: {wrong[0]}")
+    return f"flash-attn matches plain attention in {len(cases)} cases"
+
+
 def _place(manifest: Manifest) -> str:
     return "cuda" if manifest.cuda else "cpu"
 
@@ -126,7 +145,18 @@ def _modules(package: str) -> list[str]:
     return sorted(namesake or public - _NOT_THE_PACKAGE)
 
 
-PROBES = {probe.__name__: probe for probe in (versions, imports, device, matmul, compiler)}
+PROBES = {
+    probe.__name__: probe
+    for probe in (
+        versions,
+        imports,
+        device,
+        matmul,
+        compiler,
+        flash_attn_binary,
+        flash_attn_numerics,
+    )
+}
 VERDICT = "imgbuild: "
 
 

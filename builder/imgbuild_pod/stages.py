@@ -29,6 +29,8 @@ def warm(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
 def verify(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
     yield probe("versions")
     yield probe("imports")
+    if "flash-attn" in manifest.packages:
+        yield probe("flash_attn_binary")
     for trial in _trials(runs):
         yield trial.check(trial.breakage() or trial.coldness())
 
@@ -43,6 +45,8 @@ def smoke(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
 
 def _smoke_checks(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
     yield from map(probe, ("device", "versions", "imports", "matmul"))
+    if "flash-attn" in manifest.packages:
+        yield from map(probe, ("flash_attn_binary", "flash_attn_numerics"))
     for trial in _trials(runs):
         yield trial.check(trial.breakage() or trial.coldness() or trial.divergence())
     for number, line in enumerate(manifest.smoke_commands, 1):

@@ -53,7 +53,30 @@ RUN --network=none --mount=type=bind,source=wheels/packages,target=/wheels \
 RUN --network=none ln -sf /opt/env/bin/* /usr/local/bin/
 
 
+# Thrown away: only the wheel leaves it, for the store.
+FROM ${ENVIRONMENT} AS forge
+RUN --network=none --mount=type=bind,source=toolchain,target=/conda --mount=type=tmpfs,target=/root \
+    tar -xjf /conda/micromamba.tar.bz2 -C /var/tmp bin/micromamba \
+    && /var/tmp/bin/micromamba create --yes --quiet --offline --no-rc --always-copy \
+        --root-prefix /root/mamba --prefix /toolchain --file /conda/explicit.txt
+# Each object is cached as it is finished, so a build that was killed, or a wider trim, goes on.
+RUN --network=none --mount=type=bind,source=forge,target=/forge \
+    --mount=type=bind,source=order,target=/order \
+    --mount=type=cache,id=imgbuild-objects,target=/objects \
+    uv pip install --quiet --no-config --no-index --no-deps --no-cache --target /needs /order/*.whl \
+    && PYTHONPATH=/forge:/needs python -m imgbuild_forge.wheel --order /order/order.json \
+        --toolchain /toolchain --objects /objects --work /work --out /out \
+    && rm -r /needs /work
+
+FROM scratch AS wheel
+COPY --from=forge /out/ /
+
+
 FROM ${ENVIRONMENT} AS workloads
+
+# What was compiled for this cell.
+RUN --network=none --mount=type=bind,source=built,target=/built --mount=type=tmpfs,target=/tmp \
+    uv pip install --system --no-config --no-index --no-deps --no-cache --compile-bytecode /built/*.whl
 
 # The hook that points every Python process at the caches, and the `imgbuild` command.
 COPY pod/ /opt/env/lib/python3.11/site-packages/

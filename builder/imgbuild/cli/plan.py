@@ -6,7 +6,7 @@ import argparse
 import platform
 import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from imgbuild.cli import arguments
 from imgbuild.cli.output import print_json, print_table
@@ -45,9 +45,35 @@ def _show(plan: Plan) -> None:
         runs = ", ".join(run.id for run in cell.runs) or "-"
         rows.append([cell.id, cards, driver, runs, ", ".join(cell.tags)])
     print_table(rows)
+    if building := [cell for cell in plan.cells if cell.flash_attn]:
+        print()
+        print_table([["CELL", "FLASH-ATTN", "TO COMPILE"], *map(_flash_attn_row, building)])
+    if notes := [[cell.id, note] for cell in plan.cells for note in cell.notes]:
+        print()
+        print_table([["CELL", "NOTE"], *notes])
     if plan.skipped:
         print()
         print_table([["SKIPPED", "WHY"], *([each.id, each.reason] for each in plan.skipped)])
+
+
+def _flash_attn_row(cell: Cell) -> list[str]:
+    facts = _flash_attn(cell)
+    if not facts["units"]:
+        return [cell.id, facts["version"], "nothing: it is a ready wheel"]
+    minutes = facts["cpu_minutes"]
+    time = f"{minutes} CPU minutes" if minutes < 100 else f"{minutes / 60:.0f} CPU hours"
+    return [cell.id, facts["version"], f"{facts['units']} units, about {time}"]
+
+
+def _flash_attn(cell: Cell) -> dict[str, Any]:
+    from imgbuild.matrix.cell import FlashAttnBuild
+
+    given = cell.flash_attn
+    assert given
+    if isinstance(given, FlashAttnBuild):
+        version = given.wheel_version(cell.stack)
+        return {"version": version, "units": given.units, "cpu_minutes": given.cpu_minutes}
+    return {"version": given.version, "units": 0, "cpu_minutes": 0}
 
 
 def _as_json(cell: Cell) -> dict[str, object]:
@@ -58,4 +84,6 @@ def _as_json(cell: Cell) -> dict[str, object]:
         "gpus": list(cell.cards),
         "driver": cell.driver or cell.oldest_driver,
         "commands": {run.id: run.command for run in cell.runs},
+        "flash_attn": _flash_attn(cell) if cell.flash_attn else None,
+        "notes": list(cell.notes),
     }

@@ -179,16 +179,20 @@ class Engine:
         self,
         context: Path,
         target: str,
-        name: str,
+        into: str | Path,
         arguments: Mapping[str, str],
         no_cache: bool,
         sink: Sink,
-    ) -> Image | None:
-        """The image, or None if the build failed."""
+    ) -> bool:
+        """Build an image of this name, or a stage's files into this folder. False on a failure."""
+        if isinstance(into, Path):  # the option is a line of CSV
+            output = ['--output=type=local,"dest={}"'.format(str(into).replace('"', '""'))]
+        else:
+            output = ["--load", f"--tag={into}"]
         command = [
             *("docker", "buildx", "build", f"--builder={self._builder}", f"--platform={PLATFORM}"),
-            *("--progress=plain", "--network=none", "--provenance=false", "--load"),
-            *(f"--target={target}", f"--tag={name}"),
+            *("--progress=plain", "--network=none", "--provenance=false"),
+            *(f"--target={target}", *output),
             *(f"--build-arg={key}={value}" for key, value in arguments.items()),
             *(["--no-cache"] if no_cache else []),
             str(context),
@@ -208,7 +212,7 @@ class Engine:
             except BaseException:
                 buildx.terminate()
                 raise
-        return None if buildx.returncode else self.find(name)
+        return buildx.returncode == 0
 
     @contextlib.contextmanager
     def container(

@@ -37,10 +37,12 @@ def environment_stage(lock: CellLock) -> str:
 
 def dockerfile(cell: Cell, lock: CellLock) -> str:
     environment = environment_stage(lock).rstrip()
-    return render("Dockerfile.j2", cell=cell, layout=layout, environment=environment)
+    return render("Dockerfile.j2", cell=cell, lock=lock, layout=layout, environment=environment)
 
 
-def manifest(cell: Cell, lock: CellLock, archives: dict[str, str]) -> Manifest:
+def manifest(
+    cell: Cell, lock: CellLock, built: list[LockedFile], archives: dict[str, str]
+) -> Manifest:
     stack = cell.stack
     return Manifest(
         cell=cell.id,
@@ -53,7 +55,7 @@ def manifest(cell: Cell, lock: CellLock, archives: dict[str, str]) -> Manifest:
         tag=cell.tag,
         alias=cell.alias,
         env=_cache_settings(stack.torch) | cell.env,
-        packages={wheel.name: wheel.version for wheel in lock.wheels},
+        packages={wheel.name: wheel.version for wheel in (*lock.wheels, *built)},
         imports=lock.requested,
         sources={
             name: f"git:{lock.commits[name].commit}" if name in lock.commits else f"sha256:{sha256}"

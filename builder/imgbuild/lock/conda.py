@@ -1,4 +1,4 @@
-"""Locks Python, and the tool that installs it, from conda-forge."""
+"""Locks Python, the compilers and the tool that installs them, from conda-forge."""
 
 import asyncio
 
@@ -9,7 +9,7 @@ from rattler.package import BuildString
 from imgbuild.errors import CellError, MachineError
 from imgbuild.lock import network
 from imgbuild.lock.formats import CondaPackage
-from imgbuild.lock.uv import GLIBC
+from imgbuild.matrix.platform import GLIBC
 
 # This release is one static program in a .tar.bz2, which the Dockerfile relies on.
 INSTALLER = "micromamba"
@@ -17,12 +17,26 @@ _INSTALLER_VERSION = "2.9.0"
 
 
 def resolve(python: str) -> list[CondaPackage]:
+    return _solve(
+        f"Python {python}",
+        [f"python {python}.* *_cp*", f"{INSTALLER} =={_INSTALLER_VERSION}"],
+        # From 3.13 there is also a free-threaded build, which takes other wheels.
+        [f"python_abi * *_cp{python.replace('.', '')}"],
+    )
+
+
+def resolve_toolchain(cuda: str) -> list[CondaPackage]:
+    """nvcc without conda's gcc: the base's own is the one that the image will have."""
+    nvcc = [f"cuda-version {cuda}.*", "cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev"]
+    return _solve(f"nvcc {cuda}", [*nvcc, "ccache", "ninja"], [])
+
+
+def _solve(wanted: str, specs: list[str], constraints: list[str]) -> list[CondaPackage]:
     system = {"__unix": "0", "__linux": "4.18", "__glibc": "{}.{}".format(*GLIBC)}
     solving = rattler.solve(
         [_channel()],
-        [f"python {python}.* *_cp*", f"{INSTALLER} =={_INSTALLER_VERSION}"],
-        # From 3.13 there is also a free-threaded build, which takes other wheels.
-        constraints=[f"python_abi * *_cp{python.replace('.', '')}"],
+        specs,
+        constraints=constraints,
         platforms=["linux-64", "noarch"],
         virtual_packages=[
             rattler.GenericVirtualPackage(
@@ -34,7 +48,7 @@ def resolve(python: str) -> list[CondaPackage]:
     try:
         records = asyncio.run(solving)
     except SolverError as error:
-        raise CellError(f"conda-forge has no Python {python} that installs:\n{error}") from None
+        raise CellError(f"conda-forge has no {wanted} that installs:\n{error}") from None
     except (GatewayError, FetchRepoDataError) as error:
         raise MachineError(
             f"conda-forge can't be reached: {network.redacted(str(error))}"

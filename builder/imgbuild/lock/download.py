@@ -54,6 +54,15 @@ def fetch(
                 )
 
 
+def fetch_unlocked(address: str, store: Store) -> str:
+    """Bring in a file that is about to be locked, and give its hash."""
+    with _client() as client, store.scratch() as scratch:
+        if fault := _download(client, address, scratch / "download"):
+            where = network.redacted(address).partition("?")[0]
+            raise MachineError(f"{where} can't be had: {network.redacted(fault)}")
+        return store.add(scratch / "download")
+
+
 def _keep(downloaded: Path, file: LockedFile, store: Store) -> str | None:
     sha256 = sha256_of(downloaded)
     if sha256 != file.sha256:

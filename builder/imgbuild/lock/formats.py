@@ -37,6 +37,24 @@ class Commit(Locked):
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
+class Source(Locked):
+    """A package that is compiled here, with the wheels that its build imports."""
+
+    inputs: Sha256
+    sdist: LockedFile
+    needs: list[LockedFile]
+
+
+class ReadyWheel(Locked):
+    inputs: Sha256
+    wheel: LockedFile
+
+
+class Toolchain(Locked):
+    inputs: Sha256
+    packages: list[CondaPackage]
+
+
 class CellLock(Locked):
     """Each `inputs` is a fingerprint of the settings that a part was resolved from."""
 
@@ -49,6 +67,8 @@ class CellLock(Locked):
     requested: list[str]
     notes: list[str]
     wheels: list[LockedFile]
+    flash_attn: Source | ReadyWheel | None = None
+    toolchain: Toolchain | None = None
 
 
 class DebianSet(Locked):

@@ -10,13 +10,22 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.errors import InputError
 from imgbuild.files import fingerprint
-from imgbuild.lock import conda, wheels
+from imgbuild.lock import conda, flash_attn, wheels
 from imgbuild.lock.dependencies import Needs, applies, read_needs
-from imgbuild.lock.formats import CellLock, Commit, LockedFile, read_lock, write_lock
+from imgbuild.lock.formats import (
+    CellLock,
+    Commit,
+    LockedFile,
+    ReadyWheel,
+    Source,
+    Toolchain,
+    read_lock,
+    write_lock,
+)
 from imgbuild.lock.network import redacted
 from imgbuild.lock.sources import Sources
 from imgbuild.lock.store import Store
-from imgbuild.matrix.cell import Cell, Plan, Workload
+from imgbuild.matrix.cell import Cell, FlashAttnBuild, Plan, Workload
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class Locker:
             and {name: locked.inputs for name, locked in lock.commits.items()} == wanted
             and lock.conda_inputs == _conda_inputs(cell)
             and lock.wheel_inputs == self._wheel_inputs(cell, lock.commits)
+            and (lock.flash_attn and lock.flash_attn.inputs) == flash_attn.inputs(cell)
+            and (lock.toolchain and lock.toolchain.inputs) == _toolchain_inputs(cell)
         ):
             return lock
         return None
@@ -71,6 +82,8 @@ class Locker:
             requested=resolved.requested,
             notes=resolved.notes,
             wheels=resolved.wheels,
+            flash_attn=self._flash_attn(cell, known),
+            toolchain=_toolchain(cell, known),
         )
         write_lock(self.path(cell), lock)
         self._siblings.append(lock)
@@ -98,6 +111,12 @@ class Locker:
             return locked
         return Commit(inputs=inputs, commit=self._sources.commit(workload, ref))
 
+    def _flash_attn(self, cell: Cell, known: list[CellLock]) -> Source | ReadyWheel | None:
+        if not (inputs := flash_attn.inputs(cell)):
+            return None
+        same = (k.flash_attn for k in known if k.flash_attn and k.flash_attn.inputs == inputs)
+        return next(same, None) or flash_attn.resolve(cell, inputs, self._store)
+
     def _needs(self, cell: Cell, workload: Workload, commits: dict[str, Commit]) -> Needs:
         archive = self._store.path(self._archive(workload, commits))
         return read_needs(workload.name, archive, cell.stack)
@@ -109,13 +128,16 @@ class Locker:
             for w in cell.workloads
         }
         stack = (cell.stack.python, cell.torch_requirement)
-        return fingerprint(stack, sorted(cell.packages), cell.exclude_newer, workloads)
+        return fingerprint(stack, sorted(_packages(cell)), cell.exclude_newer, workloads)
 
     def _resolve_wheels(
         self, cell: Cell, commits: dict[str, Commit], old: CellLock | None
     ) -> _Resolved:
         needs = {w.name: self._needs(cell, w, commits) for w in cell.workloads}
-        asked = [*cell.packages, *(line for need in needs.values() for line in need.requirements)]
+        asked = [
+            *sorted(_packages(cell)),
+            *(line for need in needs.values() for line in need.requirements),
+        ]
         # A new date is a wish for that day's versions. Otherwise, what was locked stays.
         kept = old.wheels if old and old.exclude_newer == cell.exclude_newer else []
         preferred = {wheel.name: wheel.version for wheel in kept}
@@ -134,6 +156,23 @@ class Locker:
         wanted = [r for r in map(Requirement, asked) if applies(r.marker, cell.stack)]
         requested = {"torch", *(canonicalize_name(requirement.name) for requirement in wanted)}
         return _Resolved(sorted(requested), notes, files)
+
+
+def _packages(cell: Cell) -> set[str]:
+    return {*cell.packages, *(flash_attn.RUNS_WITH if cell.flash_attn else ())}
+
+
+def _toolchain(cell: Cell, known: list[CellLock]) -> Toolchain | None:
+    if not (cell.stack.cuda and (inputs := _toolchain_inputs(cell))):
+        return None
+    same = (k.toolchain for k in known if k.toolchain and k.toolchain.inputs == inputs)
+    return next(same, None) or Toolchain(
+        inputs=inputs, packages=conda.resolve_toolchain(cell.stack.cuda)
+    )
+
+
+def _toolchain_inputs(cell: Cell) -> str | None:
+    return fingerprint(cell.stack.cuda) if isinstance(cell.flash_attn, FlashAttnBuild) else None
 
 
 def _commit_inputs(workload: Workload) -> str:

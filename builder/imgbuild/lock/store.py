@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from imgbuild.files import sha256_of, write_atomically
+from imgbuild.files import replacing, sha256_of, write_atomically
 
 
 class Store:
@@ -41,6 +42,10 @@ class Store:
         file.chmod(0o644)
         file.replace(self.path(sha256))
         return sha256
+
+    def copy_out(self, sha256: str, target: Path) -> None:
+        with replacing(target) as partial:
+            shutil.copyfile(self.path(sha256), partial)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -12,8 +12,8 @@ from uv import find_uv_bin
 
 from imgbuild.errors import CellError, MachineError
 from imgbuild.lock import network
+from imgbuild.matrix.platform import GLIBC
 
-GLIBC = (2, 31)  # Debian 11 and Ubuntu 20.04, the oldest bases
 _UNSATISFIABLE = 1
 
 

@@ -8,17 +8,16 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import tomli
-from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from imgbuild.errors import CellError, MachineError
 from imgbuild.lock import network
 from imgbuild.lock.formats import LockedFile
-from imgbuild.lock.uv import GLIBC, Resolver
+from imgbuild.lock.uv import Resolver
 from imgbuild.matrix.cell import Cell, Stack
+from imgbuild.matrix.platform import wheel_tags
 from imgbuild.matrix.values import not_yet
-from imgbuild_pod.versions import numbers
 
 TOOLS = ("pip", "uv")
 _WHEELS_ONLY = "--only-binary=:all:"
@@ -48,7 +47,17 @@ def resolve(cell: Cell, requirements: list[str], preferred: Iterable[str]) -> li
             f"these packages can't be had with torch {cell.stack.torch}:\n{error}"
         ) from None
 
-    rank = {tag: place for place, tag in enumerate(dict.fromkeys(_tags(cell.stack.python)))}
+    return _best_wheels(resolver, pins)
+
+
+def resolve_apart(python: str, requirements: Iterable[str]) -> list[LockedFile]:
+    """Wheels for a build to use, which need not agree with the cell's."""
+    resolver = Resolver(python)
+    return _best_wheels(resolver, resolver.pins(requirements, [_WHEELS_ONLY]))
+
+
+def _best_wheels(resolver: Resolver, pins: dict[str, str]) -> list[LockedFile]:
+    rank = {tag: place for place, tag in enumerate(dict.fromkeys(wheel_tags(resolver.python)))}
 
     def preference(offer: _Offer) -> int:
         return min(rank.get(tag, len(rank)) for tag in parse_wheel_filename(offer.file)[3])
@@ -61,6 +70,18 @@ def resolve(cell: Cell, requirements: list[str], preferred: Iterable[str]) -> li
             raise CellError(f"the index has no wheel of {name} {version} with a sha256 to lock.")
         wheels.append(LockedFile(name=name, version=version, file=best[name].file, sha256=sha256))
     return wheels
+
+
+def resolve_source(python: str, name: str, version: str) -> LockedFile:
+    offer = _sdist(python, name, version)
+    if not (offer and offer.sha256):
+        raise CellError(f"the index has no source of {name} {version} with a sha256 to lock.")
+    return LockedFile(name=name, version=version, file=offer.file, sha256=offer.sha256)
+
+
+def locate_sources(python: str, sources: list[LockedFile]) -> dict[str, list[str]]:
+    offers = (_sdist(python, source.name, source.version) for source in sources)
+    return {offer.sha256 or "": [_authorised(offer.url)] for offer in offers if offer}
 
 
 def locate(stack: Stack, wheels: list[LockedFile]) -> dict[str, list[str]]:
@@ -135,10 +156,20 @@ def _offers(resolver: Resolver, pins: dict[str, str]) -> Iterator[_Offer]:
     packages: list[dict[str, Any]] = tomli.loads(listed)["packages"]
     for package in packages:
         for wheel in package.get("wheels", []):
-            url = wheel.get("url") or Path(wheel["path"]).absolute().as_uri()
-            file = wheel.get("name") or unquote(urlsplit(url).path.rpartition("/")[2])
-            sha256 = wheel.get("hashes", {}).get("sha256")
-            yield _Offer(package["name"], package["version"], file, sha256, url)
+            yield _offer(package, wheel)
+
+
+def _offer(package: dict[str, Any], entry: dict[str, Any]) -> _Offer:
+    url = entry.get("url") or Path(entry["path"]).absolute().as_uri()
+    file = entry.get("name") or unquote(urlsplit(url).path.rpartition("/")[2])
+    sha256 = entry.get("hashes", {}).get("sha256")
+    return _Offer(package["name"], package["version"], file, sha256, url)
+
+
+def _sdist(python: str, name: str, version: str) -> _Offer | None:
+    listed = Resolver(python).compile([f"{name}==={version}"], ["--no-deps"], "pylock.toml")
+    (package,) = tomli.loads(listed)["packages"]
+    return _offer(package, package["sdist"]) if "sdist" in package else None
 
 
 def _authorised(url: str) -> str:
@@ -150,16 +181,3 @@ def _authorised(url: str) -> str:
         if index.scheme == address.scheme and index.netloc.endswith(f"@{address.netloc}"):
             return address._replace(netloc=index.netloc).geturl()
     return url
-
-
-def _tags(python: str) -> Iterator[tags.Tag]:
-    """The wheel tags that an image accepts, best first."""
-    legacy = {17: ["manylinux2014"], 12: ["manylinux2010"], 5: ["manylinux1"]}
-    platforms = [
-        f"{name}_x86_64"
-        for minor in range(GLIBC[1], 4, -1)
-        for name in (f"manylinux_2_{minor}", *legacy.get(minor, []))
-    ] + ["linux_x86_64"]
-    interpreter = "cp" + python.replace(".", "")
-    yield from tags.cpython_tags(numbers(python), [interpreter], platforms)
-    yield from tags.compatible_tags(numbers(python), interpreter, platforms)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild_pod.manifest import Run
+from imgbuild_pod.trim import Trim
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,41 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class FlashAttnBuild:
+    version: str
+    arch: int
+    trim: Trim
+    head_dims: list[int]  # all that the release has kernels for
+    units: int
+
+    def wheel_version(self, stack: Stack) -> str:
+        return f"{self.version}+torch{stack.torch}.{stack.build}.sm{self.arch}.{self.trim.label}"
+
+    @property
+    def cpu_minutes(self) -> int:
+        """Roughly. Each option that is left in gives the kernels more variants to compile."""
+        options = {"alibi", "dropout", "local", "softcap"} - set(self.trim.disable)
+        return round(self.units * (1.5 + 0.65 * len(options)))
+
+
+@dataclass(frozen=True)
+class FlashAttnWheel:
+    file: str
+    version: str
+    location: str | Path
+
+    @property
+    def trim(self) -> Trim:
+        return Trim.of(self.version)
+
+    @property
+    def address(self) -> str:
+        return (
+            self.location.absolute().as_uri() if isinstance(self.location, Path) else self.location
+        )
+
+
+@dataclass(frozen=True)
 class Cell:
     id: str
     stack: Stack
@@ -54,6 +90,8 @@ class Cell:
     smoke_commands: tuple[str, ...]
     smoke_cards: tuple[str, ...]
     smoke_timeout: int
+    flash_attn: FlashAttnBuild | FlashAttnWheel | None = None
+    notes: tuple[str, ...] = ()  # what the cell goes without, and why
 
     @property
     def tags(self) -> list[str]:

@@ -41,6 +41,7 @@ class Compatibility:
         self.torch = {series: torch[series] for series in sorted(torch, key=numbers)}
         self.cuda = _shipped().cuda | added.cuda
         self.cards: dict[str, Card] = _shipped().cards | added.cards
+        self.flash_attn = _shipped().flash_attn | added.flash_attn
         self._archs = sorted({card.arch for card in self.cards.values()}, key=numbers)
         self._spellings = {
             _squeezed(spelling): name

@@ -86,6 +86,37 @@ cuda:
   13.2: {driver: 595.45.04, oldest_driver: 580}
   13.4: {oldest_driver: 580}
 
+# Read from each release's sdist. Those before 2.5.6 can't refuse an option that was left out.
+# What a row doesn't say is as in the newest: see FlashAttnSeries in schema.py.
+flash_attn:
+  2.5.6:
+    releases: [2.5.6, 2.5.7, 2.5.8, 2.5.9.post1]
+    <<: &before_blackwell {oldest_python: 3.8, newest_arch: sm90, newest_cuda: 12}
+    head_dims: &eight [32, 64, 96, 128, 160, 192, 224, 256]
+    forward_units: 2
+    backward_units: 1
+    lacks: [softcap]
+  2.6.0:
+    releases: [2.6.0.post1, 2.6.1]
+    <<: *before_blackwell
+    head_dims: *eight
+    backward_units: 1
+  2.6.2:
+    releases: [2.6.2, 2.6.3]
+    <<: *before_blackwell
+    head_dims: &seven [32, 64, 96, 128, 160, 192, 256]
+  2.7.0:
+    releases: [2.7.0.post2, 2.7.1.post4, 2.7.2.post1]
+    head_dims: *seven
+    newest_arch: sm90
+    newest_cuda: 12
+  2.7.3:
+    releases: [2.7.3, 2.7.4.post1]
+    head_dims: *seven
+    newest_cuda: 12
+  2.8.0:
+    releases: [2.8.0.post2, 2.8.1, 2.8.2, 2.8.3, 2.8.3.post1, 2.8.3.post2]
+
 # `device` is the name that CUDA reports, which torch puts in its cache key. Names follow RunPod's
 # list of GPU types and Vast's SDK, and archs dstackai/gpuhunt. None was read from a real card.
 cards:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from imgbuild.matrix.document import Place
-from imgbuild.matrix.schema import Settings
+from imgbuild.matrix.schema import FlashAttn, Settings
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ def _updated(old: Model, new: BaseModel, keys: set[str], merges: bool) -> Model:
 
 
 def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, FlashAttn) and isinstance(new, FlashAttn) and (old.wheel or new.wheel):
+        return new  # a ready wheel and a build have no setting in common
     if isinstance(old, BaseModel) and isinstance(new, BaseModel):
         return _updated(old, new, new.model_fields_set, merges=True)
     if isinstance(old, dict):

@@ -20,10 +20,9 @@ def _is_off(value: Any) -> bool:
     return str(value).lower() in ("false", "no", "off")
 
 
-def _no_flash_attn(value: Any) -> bool:
-    if value is None or _is_off(value):
-        return False
-    raise ValueError(not_yet("`flash_attn`", "Remove it, or set it to false."))
+def _switched(value: Any) -> Any:
+    """`true` is a map with every default, and `false` no map."""
+    return None if _is_off(value) else {} if str(value).lower() in ("true", "yes", "on") else value
 
 
 def _one_gpu(count: int) -> int:
@@ -84,6 +83,22 @@ OptionalWorkload = Annotated[
 ]
 
 
+class FlashAttn(Closed):
+    shorthand = "version"
+
+    version: v.Release | None = None
+    head_dims: Many[v.Count] = []
+    dtypes: Many[v.Dtype] = []
+    disable: Many[v.FlashAttnOption] = []
+    wheel: v.Wheel | None = None
+
+    @model_validator(mode="after")
+    def _built_or_ready(self) -> "FlashAttn":
+        if self.wheel and (others := sorted(self.model_fields_set - {"wheel"})):
+            raise ValueError(f"a ready `wheel` is taken as it is, so `{others[0]}` can't apply.")
+        return self
+
+
 class Smoke(Closed):
     commands: Many[v.Command] = []
     gpus: Many[str] = []
@@ -99,7 +114,7 @@ class Settings(Closed):
     apt: Many[v.AptPackage] = []
     exclude_newer: v.Day | None = None
     env: Map[dict[v.Variable, v.Line]] = {}
-    flash_attn: Annotated[bool, BeforeValidator(_no_flash_attn)] = False
+    flash_attn: Annotated[FlashAttn | None, BeforeValidator(_switched)] = None
     workloads: Map[dict[v.Name, OptionalWorkload]] = {}
     smoke: Map[Smoke] = Field(default_factory=Smoke)
 
@@ -143,6 +158,17 @@ class Toolkit(Closed):
     oldest_driver: v.Driver
 
 
+class FlashAttnSeries(Closed):
+    releases: Annotated[Many[v.Release], Field(min_length=1)]
+    head_dims: Annotated[Many[v.Count], Field(min_length=1)] = [32, 64, 96, 128, 192, 256]
+    forward_units: v.Count = 4  # for each head dim and dtype
+    backward_units: v.Count = 2
+    lacks: Many[v.FlashAttnOption] = []
+    oldest_python: v.Python = "3.9"
+    newest_arch: v.Arch = "sm120"
+    newest_cuda: v.Count = 13
+
+
 class Card(Closed):
     device: v.Line
     arch: v.Arch
@@ -153,6 +179,7 @@ class Tables(Closed):
     torch: Map[dict[v.Series, TorchSeries]] = {}
     cuda: Map[dict[v.Cuda, Toolkit]] = {}
     cards: Map[dict[str, Card]] = {}
+    flash_attn: Map[dict[str, FlashAttnSeries]] = {}
 
 
 class MatrixFile(Settings):

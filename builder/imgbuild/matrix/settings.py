@@ -7,8 +7,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from imgbuild.matrix import requirements, workloads
-from imgbuild.matrix.cell import Cell, Stack, Workload
+from imgbuild.matrix import flash_attn, requirements, workloads
+from imgbuild.matrix.cell import Cell, FlashAttnBuild, FlashAttnWheel, Stack, Workload
 from imgbuild.matrix.compatibility import Compatibility
 from imgbuild.matrix.document import Document, Place
 from imgbuild.matrix.expansion import Candidate
@@ -29,6 +29,12 @@ class Shared:
     workloads: tuple[Workload, ...]
     cards: list[str]
     smoke_cards: list[str]
+
+
+def _not_flash_attn(package: Requirement) -> Requirement:
+    if canonicalize_name(package.name) == "flash-attn":
+        raise ValueError("flash-attn has a setting of its own, such as `flash_attn: 2.8.3`.")
+    return package
 
 
 class CellMaker:
@@ -71,6 +77,7 @@ class CellMaker:
         if len(f"{file.name}-{candidate.id}") > LONGEST_TAG:
             message = f"the name and a cell's id make a tag of over {LONGEST_TAG} characters."
             self._document.complain(("name",), message)
+        absence = flash_attn.absence(stack) if settings.flash_attn else None
         return Cell(
             id=candidate.id,
             stack=stack,
@@ -90,6 +97,8 @@ class CellMaker:
             smoke_commands=tuple(settings.smoke.commands),
             smoke_cards=tuple(smoke_cards.values()),
             smoke_timeout=settings.smoke.timeout,
+            flash_attn=None if absence else self._flash_attn(stack, shared),
+            notes=(f"it gets no flash-attn: {absence}.",) if absence else (),
         )
 
     def cards(self, typed: list[str], place: Place) -> list[str]:
@@ -101,6 +110,15 @@ class CellMaker:
                 self._document.complain((*place, index), str(error))
         return names
 
+    def _flash_attn(self, stack: Stack, shared: Shared) -> FlashAttnBuild | FlashAttnWheel | None:
+        def complain(key: str, message: str) -> None:
+            self._document.complain(origin(shared.layers, "flash_attn", key), message)
+
+        given = shared.settings.flash_attn
+        if not given:
+            return None
+        return flash_attn.resolve(given, stack, self._tables.flash_attn, self._folder, complain)
+
     def _of_arch(self, names: list[str], arch: str) -> dict[str, str]:
         cards = self._tables.cards
         return {name: cards[name].device for name in names if cards[name].arch == arch}
@@ -111,7 +129,7 @@ class CellMaker:
             try:
                 for where, line in requirements.lines(entry, self._read):
                     try:
-                        found.append(requirements.parse(line))
+                        found.append(_not_flash_attn(requirements.parse(line)))
                     except ValueError as error:
                         self._document.complain((*place, index), f"{where}{error}")
             except ValueError as error:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from imgbuild_pod.layout import CACHE_VARIABLES
+from imgbuild_pod.trim import DTYPES, OPTIONS
 
 T = TypeVar("T")
 
@@ -25,6 +26,17 @@ def _spelt(
         if not match:
             raise ValueError(f"`{text}` is not {complaint}.")
         return normal(*match.groups()) if normal else text
+
+    return AfterValidator(read)
+
+
+def _one_of(spellings: dict[str, str]) -> AfterValidator:
+    def read(text: str) -> str:
+        if text.lower() not in spellings:
+            raise ValueError(
+                f"`{text}` is not one of {', '.join(dict.fromkeys(spellings.values()))}."
+            )
+        return spellings[text.lower()]
 
     return AfterValidator(read)
 
@@ -82,6 +94,11 @@ Cuda = Annotated[
 Torch = Annotated[
     str, _spelt(r"\d+\.\d+(\.\d+)?", "a torch version such as 2.9.1; `cuda` chooses the build")
 ]
+Release = Annotated[str, _spelt(r"\d+(\.\d+)*(\.post\d+)?", "a version such as 2.8.3")]
+Dtype = Annotated[
+    str, _one_of({typed: short for short, long in DTYPES.items() for typed in (short, long)})
+]
+FlashAttnOption = Annotated[str, _one_of({option: option for option in OPTIONS})]
 Series = Annotated[str, _spelt(r"\d+\.\d+", "a release series such as 2.16")]
 Driver = Annotated[str, _spelt(r"\d+(\.\d+)*", "a driver version such as 570.26")]
 Arch = Annotated[
@@ -113,6 +130,7 @@ Line = Annotated[str, _spelt(r"[^\x00-\x1f]*", "a single line of text")]
 Command = Annotated[str, _spelt(r"\s*[^\s\x00][^\x00]*", "a command")]
 Arguments = Annotated[str, AfterValidator(_words)]
 Location = Annotated[str, _spelt(r"[^\x00-\x20-][^\x00-\x1f]*", "a folder or a git URL")]
+Wheel = Annotated[str, _spelt(r"[^\x00-\x1f]+", "a wheel's path or URL")]
 Ref = Annotated[str, _spelt(r"\w[\w./+@-]*", "a git commit, tag or branch")]
 Day = Annotated[str, AfterValidator(_day)]
 LossPattern = Annotated[str, AfterValidator(_one_group)]

@@ -3,9 +3,10 @@
 import tarfile
 from dataclasses import dataclass
 
+import imgbuild_pod
 from imgbuild.files import fingerprint
 from imgbuild.image.building import Built
-from imgbuild.image.context import pod_files
+from imgbuild.image.context import code
 from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
 from imgbuild.image.examination import examine
@@ -24,14 +25,13 @@ def warm(
     shop: Workshop, environment: Built, unbaked: Image, manifest: Manifest, slots: list[Slot]
 ) -> Warmed:
     entries, caches, reused = [], {}, True
-    # The hook and what runs a workload. The subpackages are tools for people, and change no cache.
-    code = {name: text for name, text in pod_files().items() if name.count("/") <= 2}
+    ours = code(imgbuild_pod, "*.py")
     for run in manifest.runs:
         archives = []
         for slot in slots:
             # Not the image's id, which any other run's settings would change.
             source = manifest.sources[run.workload]
-            key = fingerprint(environment.inputs, code, manifest.env, source, run, slot.device)
+            key = fingerprint(environment.inputs, ours, manifest.env, source, run, slot.device)
             result = shop.recall("warm", key)
             if not (result and shop.store.has(result["cache"])):
                 shop.progress.say(f"  warming {run.id} on {slot.device.name}: {run.command}")

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from imgbuild_pod import defaults
+from imgbuild_pod import cgroup, defaults
 from imgbuild_pod.doctor import amd, dataset, gpu, image, limits, storage
 from imgbuild_pod.doctor.diagnosis import Diagnosis
 from imgbuild_pod.doctor.survey import survey
@@ -35,8 +35,8 @@ def check_up(request: Request) -> list[Diagnosis]:
         amd.device_files(root, seen),
         amd.unified_memory(seen),
         limits.shared_memory(limits.shm_size(), len(seen.cards)),
-        limits.cpu_quota(root, limits.visible_cores(), env),
-        limits.process_quota(root, limits.visible_cores()),
+        limits.cpu_quota(root, cgroup.visible_cores(), env),
+        limits.process_quota(root, cgroup.visible_cores()),
         limits.accelerate(Path(hf_home), len(seen.cards)),
         image.versions(manifest),
         image.warmth(manifest, seen),

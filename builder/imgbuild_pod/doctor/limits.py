@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from imgbuild_pod import cgroup
 from imgbuild_pod.doctor.diagnosis import Diagnosis
 
 MIB = 2**20
@@ -17,10 +17,6 @@ THREADS_A_CORE = 10  # torch, BLAS, tokenizers and Arrow each keep pools, in eac
 
 def shm_size() -> int | None:
     return shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else None
-
-
-def visible_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def shared_memory(size: int | None, gpus: int) -> Diagnosis:
@@ -36,13 +32,9 @@ def shared_memory(size: int | None, gpus: int) -> Diagnosis:
 
 
 def cpu_quota(root: Path, cores: int, env: Mapping[str, str]) -> Diagnosis:
-    limit = _cgroup(root, "cpu.max") or [
-        *_cgroup(root, "cpu/cpu.cfs_quota_us"),
-        *_cgroup(root, "cpu/cpu.cfs_period_us"),
-    ]
-    if len(limit) != 2 or not limit[0].isdigit():
+    allowed = cgroup.cores(root)
+    if not allowed:
         return Diagnosis("cpu-quota", "pass", f"{cores} cores, with no quota")
-    allowed = max(round(int(limit[0]) / int(limit[1])), 1)
     message = f"{cores} cores are visible, and the quota is {allowed}"
     capped = env.get("OMP_NUM_THREADS", "")
     threads = int(capped) if capped.isdigit() else cores
@@ -55,11 +47,11 @@ def cpu_quota(root: Path, cores: int, env: Mapping[str, str]) -> Diagnosis:
 
 
 def process_quota(root: Path, cores: int) -> Diagnosis:
-    limit = _cgroup(root, "pids.max") or _cgroup(root, "pids/pids.max")
-    if not (limit and limit[0].isdigit()):
+    limit = cgroup.processes(root)
+    if not limit:
         return Diagnosis("process-quota", "pass", "threads are not limited")
-    message = f"at most {limit[0]} threads and processes, with {cores} cores visible"
-    if int(limit[0]) < THREADS_A_CORE * cores:
+    message = f"at most {limit} threads and processes, with {cores} cores visible"
+    if limit < THREADS_A_CORE * cores:
         fix = "export OMP_NUM_THREADS=4 RAYON_NUM_THREADS=4 TORCHINDUCTOR_COMPILE_THREADS=4"
         return Diagnosis("process-quota", "warn", message, fix)
     return Diagnosis("process-quota", "pass", message)
@@ -79,9 +71,3 @@ def accelerate(hf_home: Path, gpus: int) -> Diagnosis:
         f"Run `accelerate config` again, or launch with --num_processes for {gpus} GPUs a machine."
     )
     return Diagnosis("accelerate", "fail" if processes > gpus else "warn", message, fix)
-
-
-def _cgroup(root: Path, name: str) -> list[str]:
-    with contextlib.suppress(OSError):
-        return (root / "sys/fs/cgroup" / name).read_text().split()
-    return []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import json
+import re
 import sys
 import warnings
 from typing import Any, Callable
@@ -47,7 +48,11 @@ def card(torch: Any, index: int) -> dict[str, object]:
 
 def attend(torch: Any) -> None:
     attention = importlib.import_module("flash_attn").flash_attn_func
-    ones = torch.ones(1, 16, 1, 128, dtype=torch.bfloat16, device="cuda")
+    # A trimmed build has only the head dims and dtypes that its version names.
+    version = importlib.import_module("importlib.metadata").version("flash-attn")
+    head_dim = int([*re.findall(r"\.hdim(\d+)", version), 128][0])
+    dtype = torch.float16 if ".fp16" in version else torch.bfloat16
+    ones = torch.ones(1, 16, 1, head_dim, dtype=dtype, device="cuda")
     attention(ones, ones, ones, causal=True).sum().item()
 
 

@@ -1,0 +1,43 @@
+"""Compile each cell's flash-attn, and copy the wheels out for use without Docker."""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+from imgbuild.cli import arguments
+from imgbuild.cli.output import print_json
+from imgbuild.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_matrix(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where they go")
+    parser.add_argument("--no-cache", action="store_true", help="compile every unit again")
+
+
+def run(args: argparse.Namespace) -> int:
+    plan, clones = arguments.read_matrix(args)
+    if not any(cell.flash_attn for cell in plan.cells):
+        raise InputError("none of these cells has `flash_attn`, so there is no wheel to export.")
+    if args.out.exists() and not args.out.is_dir():
+        raise InputError(f"--out {args.out} is not a folder.")
+    from imgbuild.outcome import exit_status
+    from imgbuild.pipeline import Options, Pipeline
+
+    pipeline = Pipeline(plan, Options(clones=clones, no_cache=args.no_cache))
+    outcomes, exported = pipeline.export_wheels(args.out)
+    if args.json:
+        wheels = [
+            {
+                "cell": cell,
+                "path": str(args.out / forged.wheel.file),
+                "sha256": forged.wheel.sha256,
+                "build": forged.account and asdict(forged.account),
+            }
+            for cell, forged in exported
+        ]
+        print_json({"wheels": wheels})
+    else:
+        for file in dict.fromkeys(forged.wheel.file for _, forged in exported):
+            print(args.out / file)
+    return exit_status(outcomes)

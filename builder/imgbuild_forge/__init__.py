@@ -1,0 +1,1 @@
+"""What runs in a Dockerfile's throw-away stages, on the cell's Python. It reaches no image."""

@@ -1,0 +1,96 @@
+"""What `verify` and `smoke` ask of flash-attn. An import alone proves little."""
+
+from __future__ import annotations
+
+import mmap
+import re
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+from imgbuild_pod.trim import DTYPES, Trim
+
+# A fat binary's magic number, version and header size. Its length follows, and then its entries.
+_FAT_BINARY = re.compile(re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)))
+_ENTRY = struct.Struct("<HxxIQ12xI")  # kind, header size, payload size, arch
+_MACHINE_CODE = 2
+
+_USUAL_HEAD_DIMS = (64, 128)
+_LENGTH = 384  # several tiles
+_WINDOW = 100
+
+
+def archs_in(library: str) -> list[int]:
+    """The archs that a binary has machine code for, as `cuobjdump --list-elf` would list them."""
+    archs = set()
+    with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        for start in [found.end() for found in _FAT_BINARY.finditer(data)]:
+            place, end = start + 8, start + 8 + struct.unpack_from("<Q", data, start)[0]
+            while place + _ENTRY.size <= min(end, len(data)):
+                kind, header, payload, arch = _ENTRY.unpack_from(data, place)
+                if kind == _MACHINE_CODE:
+                    archs.add(arch)
+                place += max(header + payload, _ENTRY.size)
+    return sorted(archs)
+
+
+def disagreements(kernels: Any, trim: Trim, device: str) -> dict[str, str | None]:
+    """By case: how `kernels`, which is the flash_attn module, strays from plain attention."""
+    import torch
+
+    torch.manual_seed(0)
+    found = {}
+    for dtype in trim.dtypes or DTYPES:
+        for head_dim in trim.head_dims or _USUAL_HEAD_DIMS:
+            shape, kind = (4, 2, _LENGTH, 2, head_dim), getattr(torch, DTYPES[dtype])
+            *inputs, gradient = torch.randn(shape, device=device).to(kind)
+            for name, got, expected in _cases(kernels, trim, inputs, gradient):
+                error = ((got.float() - expected).norm() / expected.norm()).item()
+                # Rounding gives about half of eps. The wrong mask gives a hundred times that.
+                is_close = error < 4 * torch.finfo(kind).eps
+                case = f"{name} at head dim {head_dim} in {dtype}"
+                found[case] = None if is_close else f"{case} is off by {error:.1%}"
+    return found
+
+
+def _cases(
+    kernels: Any, trim: Trim, inputs: list[Any], gradient: Any
+) -> Iterator[tuple[str, Any, Any]]:
+    import torch
+
+    masks = {"full": (False, -1), "causal": (True, -1)}
+    if "local" not in trim.disable:
+        masks["sliding-window"] = (True, _WINDOW)
+    for name, (causal, window) in masks.items():
+        options = {"causal": causal, "window_size": (window, 0) if window > 0 else (-1, -1)}
+        ours = [tensor.clone().requires_grad_() for tensor in inputs]
+        exact = [tensor.float().requires_grad_() for tensor in inputs]
+        got, expected = kernels.flash_attn_func(*ours, **options), _plain(exact, causal, window)
+        yield f"{name} forward", got, expected
+        if "backward" not in trim.disable:
+            got_back = torch.autograd.grad(got, ours, gradient)
+            expected_back = torch.autograd.grad(expected, exact, gradient.float())
+            for tensor, one, other in zip("qkv", got_back, expected_back):
+                yield f"{name} backward for {tensor}", one, other
+
+        for new in (1, 7) if causal else ():  # decoding, and a prompt's last chunk
+            query, key, value = (tensor[:, -new:] for tensor in inputs)
+            caches = [torch.cat([t[:, :-new], torch.zeros_like(t)], 1) for t in inputs[1:]]
+            filled = torch.full(
+                (len(query),), _LENGTH - new, dtype=torch.int32, device=query.device
+            )
+            got = kernels.flash_attn_with_kvcache(
+                query, *caches, k=key, v=value, cache_seqlens=filled, **options
+            )
+            yield f"{name} KV cache with {new} new", got, expected[:, -new:]
+
+
+def _plain(inputs: list[Any], causal: bool, window: int) -> Any:
+    import torch
+
+    query, key, value = (tensor.transpose(1, 2) for tensor in inputs)
+    scores = query @ key.mT / query.shape[-1] ** 0.5
+    places = torch.arange(_LENGTH, device=query.device)
+    behind = places[:, None] - places
+    hidden = ((behind < 0) & causal) | ((behind > window) & (window > 0))
+    return (scores.masked_fill(hidden, -torch.inf).softmax(-1) @ value).transpose(1, 2)
