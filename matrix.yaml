@@ -46,11 +46,3 @@ workloads:
     source: https://github.com/karpathy/nanochat
     ref: 92d63d4e8bb4df75c3b71618f31ddde2378b2bcd
     depths: [12, 20]
-    args: --device-batch-size=16
-
-# Smaller batches for the cards with less memory.
-overrides:
-  - select: "*-sm86"
-    workloads: {nanochat: {args: --device-batch-size=8}}
-  - select: "*-sm89"
-    workloads: {nanochat: {args: --device-batch-size=4}}

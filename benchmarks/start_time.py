@@ -7,7 +7,7 @@ defaults, precompiled headers included, as a plain `pip install torch` would.
 import argparse
 import json
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from imgbuild.image.engine import Engine, Image
 from imgbuild.image.workshop import Workshop
@@ -29,7 +29,7 @@ import json, pathlib, sys
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.trial import attempt
 
-run = Run(**json.loads(sys.argv[1]))
+run = Run.from_dict(json.loads(sys.argv[1]))
 folder = "{layout.WORKLOADS}/" + run.workload
 trial = attempt(run, folder, pathlib.Path("{layout.CACHES}"), {{}}, True)
 if trial.breakage():
@@ -39,7 +39,7 @@ print(trial.finished.seconds, trial.count("hit"), trial.count("miss"))
 
 
 def measure(engine: Engine, image: Image, run: Run, gpus: tuple[str, ...], label: str) -> float:
-    command = ["python", "-c", IN_THE_IMAGE, json.dumps(vars(run))]
+    command = ["python", "-c", IN_THE_IMAGE, json.dumps(asdict(run))]
     status, lines = engine.output(image, command, gpus=gpus)
     if status:
         sys.exit("\n".join(lines[-20:]))

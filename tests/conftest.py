@@ -1,14 +1,28 @@
 import os
 
 import pytest
-from hypothesis import settings
 from loopback import serving
 from support import Project
 
 from imgbuild.errors import MachineError
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
-settings.load_profile("seeded")
+pytest_plugins = ["cuda_fixtures"]
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":
+        from hypothesis import settings
+
+        settings.register_profile(
+            "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+        )
+        settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`pytest -m gpu` needs only pytest and torch, so it imports no other tests."""
+    is_other = collection_path.is_file() and collection_path.name != "test_on_a_gpu.py"
+    return True if config.option.markexpr == "gpu" and is_other else None
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,28 +1,33 @@
 """The stages in order."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from imgbuild.errors import NoDeviceError
 from imgbuild.files import holds, write_atomically
 from imgbuild.image import base, disk, render
-from imgbuild.image.building import Builder
-from imgbuild.image.engine import Engine
+from imgbuild.image.building import Builder, Built
+from imgbuild.image.engine import Engine, Image
 from imgbuild.image.forging import Forged, built_wheels
 from imgbuild.image.workshop import Workshop
+from imgbuild.lock.formats import LockedFile
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
 from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Plan
-from imgbuild.matrix.document import listing
 from imgbuild.outcome import Outcome
 from imgbuild.progress import Progress
 from imgbuild.release import gate
+from imgbuild.release.gate import GateError
 from imgbuild.release.tags import give_tags
-from imgbuild.warm.caches import warm
+from imgbuild.warm import targets
+from imgbuild.warm.caches import describe, warm
+from imgbuild.warm.null_device import NullDevice
+from imgbuild.warm.targets import Targets
 from imgbuild.warm.verification import verify
+from imgbuild_pod.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,20 @@ class Options:
     clones: dict[str, Path] = field(default_factory=dict)
     upgrade: bool = False
     no_cache: bool = False
+    warm: targets.Mode = "auto"
+
+
+@dataclass(frozen=True)
+class Unbaked:
+    """All that goes into a cell's image, but for its caches."""
+
+    builder: Builder
+    wheels: list[LockedFile]
+    archives: dict[str, str]
+    manifest: Manifest
+
+    def bake(self, manifest: Manifest, caches: dict[str, str]) -> Built:
+        return self.builder.candidate(self.wheels, self.archives, manifest, caches)
 
 
 class Pipeline:
@@ -104,38 +123,57 @@ class Pipeline:
             wheels = [forged.wheel for forged in built_wheels(shop, builder, cell, lock)]
             archives = self._locker.archives(cell, lock)
             manifest = render.manifest(cell, lock, wheels, archives)
-            bake = partial(builder.candidate, wheels, archives)
-            built = bake(manifest, {})
+            cold = Unbaked(builder, wheels, archives, manifest)
+            built = cold.bake(manifest, {})
             outcome.image, stage.reused = built.image, environment.reused and built.reused
         yield "build"
 
         here = shop.hardware.match(manifest, built.image)
-        if manifest.runs and not here.slots:
+        chosen = targets.choose(cell, manifest, here, self._options.warm)
+        try:
+            earned = yield from self._warm_and_test(cold, built.image, chosen, outcome)
+        except GateError as error:
+            again = targets.choose(cell, manifest, here, "auto")
+            if again == chosen or not _missed_the_cache(error):
+                raise
+            outcome.note(f"the card disagrees with the null device, so it warms again: {error}")
+            earned = yield from self._warm_and_test(cold, built.image, again, outcome)
+
+        with outcome.stage("tag") as stage:
+            outcome.tags, stage.reused = give_tags(shop.engine, earned)
+        yield "tag"
+
+    def _warm_and_test(
+        self, cold: Unbaked, unbaked: Image, chosen: Targets, outcome: Outcome
+    ) -> Generator[str, None, gate.Pass]:
+        shop, manifest, null = self._shop, cold.manifest, NullDevice(self._shop, cold.builder)
+        if manifest.runs and not chosen.slots:
             if self._options.until != "warm":  # versions and imports can still be checked
                 with outcome.stage("verify") as stage:
-                    stage.reused = verify(shop, built.image, manifest)
-            raise NoDeviceError(f"nothing was warmed: {here.absence}")
+                    stage.reused = verify(shop, unbaked, manifest, [], null)
+            raise NoDeviceError(f"nothing was warmed: {'; '.join(chosen.missed)}")
+
         with outcome.stage("warm") as stage:
-            warmed = warm(shop, environment, built.image, manifest, here.slots)
+            software = (cold.builder.environment_inputs, cold.wheels)
+            warmed = warm(shop, software, unbaked, manifest, chosen.slots, null)
             manifest = replace(manifest, warm=warmed.entries)
-            built = bake(manifest, warmed.caches)
+            built = cold.bake(manifest, warmed.caches)
             outcome.image, stage.reused = built.image, warmed.reused and built.reused
-        if cold := manifest.cold_cards():
-            outcome.note(f"not here, so not warmed: {listing(cold)}.")
+        for entry in (entry for entry in warmed.entries if entry.peak_mib):
+            self._progress.say(f"    {describe(manifest, entry)}")
+        for reason in chosen.missed:
+            outcome.note(f"not warmed: {reason}.")
         yield "warm"
 
         with outcome.stage("verify") as stage:
-            stage.reused = verify(shop, built.image, manifest)
+            stage.reused = verify(shop, built.image, manifest, chosen.slots, null)
         yield "verify"
 
         with outcome.stage("smoke") as stage:
             earned = gate.smoke(shop, built.image, manifest)
             outcome.reports, stage.reused = earned.reports, earned.reused
         yield "smoke"
-
-        with outcome.stage("tag") as stage:
-            outcome.tags, stage.reused = give_tags(shop.engine, earned)
-        yield "tag"
+        return earned
 
     def _open_workshop(self) -> None:
         engine = Engine()
@@ -151,6 +189,10 @@ class Pipeline:
 
     def _dockerfile(self, cell: Cell) -> Path:
         return self._plan.images / cell.id / "Dockerfile"
+
+
+def _missed_the_cache(error: GateError) -> bool:
+    return any(check["missed_cache"] for check in json.loads(error.report.read_bytes())["checks"])
 
 
 def smoke_image(name: str, tag: bool) -> Outcome:

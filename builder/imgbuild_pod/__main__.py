@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
 from imgbuild_pod import layout, report, stages
 from imgbuild_pod.manifest import this_image
 
-STAGES = {"warm": stages.warm, "verify": stages.verify, "smoke": stages.smoke}
-
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m imgbuild_pod")
-    parser.add_argument("stage", choices=STAGES)
+    parser.add_argument("stage", choices=["warm", "verify", "smoke"])
     parser.add_argument("runs", nargs="*", help="ids of the manifest's runs to include")
+    parser.add_argument("--null-device", type=json.loads, default={}, metavar="VARIABLES")
     args = parser.parse_args()
+    if args.null_device and args.stage == "smoke":
+        parser.error("the null device can't stand in for a card in `smoke`")
 
     manifest = this_image() or parser.error("this is not an image that imgbuild built")
-    runs = {run.id: run for run in manifest.runs}
+    runs = [run for run in manifest.runs if run.id in args.runs]
+    if args.stage == "smoke":
+        found = stages.smoke(manifest, runs)
+    else:
+        stage = stages.warm if args.stage == "warm" else stages.verify
+        found = stage(manifest, runs, args.null_device)
     checks = []
-    for check in STAGES[args.stage](manifest, [runs[name] for name in args.runs]):
+    for check in found:
         print(f"[{check.status}] {check.id}: {check.message}", flush=True)
         checks.append(check)
     Path(layout.REPORT).write_text(report.dump(checks), encoding="utf-8")

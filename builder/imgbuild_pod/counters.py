@@ -11,9 +11,16 @@ import os
 import sys
 from collections.abc import Callable
 
+TYPE_CHECKING = False  # `typing` is slow to import, and this runs at every start of Python
+if TYPE_CHECKING:
+    from typing import Any
+
 VARIABLE = "IMGBUILD_COUNTERS"
 # torch imports this when it is first handed a graph. Its compile workers never are.
 _COMPILER = "torch._inductor.compile_fx"
+
+# What else this process has been seen to do.
+witnessed: dict[str, str] = {}
 
 
 class _ImportWatcher:
@@ -46,13 +53,17 @@ def _write(path: str, owner: int) -> None:
     if os.getpid() != owner:  # a forked child inherits exit handlers
         return
     inductor = sys.modules["torch._dynamo.utils"].counters["inductor"]
+    report = {kind: inductor[f"fxgraph_cache_{kind}"] for kind in ("hit", "miss")}
+    cuda = sys.modules["torch"].cuda
+    if cuda.is_initialized():
+        report["peak"] = max(map(cuda.max_memory_allocated, range(cuda.device_count())))
     with open(path, "w") as file:
-        json.dump({kind: inductor[f"fxgraph_cache_{kind}"] for kind in ("hit", "miss")}, file)
+        json.dump({**report, **witnessed}, file)
 
 
-def collect(folder: str) -> list[dict[str, int] | None]:
+def collect(folder: str) -> list[dict[str, Any] | None]:
     """One entry for each process that compiled; None where it ended without reporting."""
-    reports: list[dict[str, int] | None] = []
+    reports: list[dict[str, Any] | None] = []
     for name in sorted(os.listdir(folder)):
         with open(os.path.join(folder, name)) as file:
             try:

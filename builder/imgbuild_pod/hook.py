@@ -11,7 +11,7 @@ import json
 import os
 import sys
 
-from imgbuild_pod import counters, defaults, layout, processor
+from imgbuild_pod import attention, counters, defaults, layout, processor
 
 
 def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -> None:
@@ -36,6 +36,8 @@ def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -
     warm = {entry["device"]["cache"]: entry["device"]["name"] for entry in manifest["warm"]}
     if warm and cache not in warm:
         counters.on_first_compile(lambda: _say_cold(sorted(warm.values())))
+    if attention.VARIABLE in os.environ:
+        attention.install()
     if counters.VARIABLE in os.environ:
         counters.report_to(os.environ[counters.VARIABLE])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from imgbuild_pod import layout
 
@@ -22,6 +23,16 @@ class Run:
     prepare: str | None = None
     loss_pattern: str | None = None
     env: dict[str, str] = field(default_factory=dict)
+    gpu_count: int = 1
+    attention: str | None = None  # the backend that it must be seen to use
+    training: str | None = None  # the command at full length, where `command` is cut short
+    batch_size: int | None = None
+    smaller: list[Run] = field(default_factory=list)  # the same at ever smaller batches
+    shrinks: bool = False  # whether one of those will do on a card where this doesn't fit
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Run:
+        return cls(**{**data, "smaller": [cls(**run) for run in data.get("smaller", [])]})
 
 
 @dataclass(frozen=True)
@@ -41,7 +52,9 @@ class Warm:
     device: Device
     gpu_count: int
     graphs: int
-    made_on: str = "device"
+    made_on: str = "device"  # or "null-device"
+    command: str | None = None
+    peak_mib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,16 @@ class Manifest:
     smoke_timeout: int
     warm: list[Warm] = field(default_factory=list)
 
+    @property
+    def gpu_counts(self) -> list[int]:
+        """The first is the one that the gate tests."""
+        return sorted({run.gpu_count for run in self.runs}) or [1]
+
+    def as_warmed(self, run: Run, card: str | None) -> Run:
+        """With the batch size that was found to fit that card."""
+        commands = [w.command for w in self.warm if (w.run, w.device.name) == (run.id, card)]
+        return next((each for each in run.smaller if each.command in commands), run)
+
     def cold_runs(self, device: Device) -> list[Run]:
         warm = {entry.run for entry in self.warm if serves(entry.device, device)}
         return [run for run in self.runs if run.id not in warm]
@@ -83,7 +106,7 @@ class Manifest:
         version = data.pop("version")
         if version != VERSION:
             raise ValueError(f"its format is version {version}, and this imgbuild reads {VERSION}")
-        data["runs"] = [Run(**run) for run in data["runs"]]
+        data["runs"] = [Run.from_dict(run) for run in data["runs"]]
         data["warm"] = [Warm(**{**w, "device": Device(**w["device"])}) for w in data["warm"]]
         return cls(**data)
 

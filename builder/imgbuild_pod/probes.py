@@ -5,6 +5,7 @@ A probe returns what it found, or raises.
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import os
 import platform
@@ -72,6 +73,8 @@ def device(manifest: Manifest) -> str:
         return f"a CPU, with {torch.get_num_threads()} threads"
     if not torch.cuda.is_available():
         raise ProbeError("torch sees no GPU")
+    if hasattr(ctypes.CDLL("libcuda.so.1"), "imgbuild_null_device"):
+        raise ProbeError("this is the null device, and only a real card can pass")
     name = torch.cuda.get_device_name()
     arch = "sm{}{}".format(*torch.cuda.get_device_capability())
     if arch != manifest.arch:

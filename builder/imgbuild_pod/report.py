@@ -17,6 +17,9 @@ class Check:
     seconds: float = 0.0
     output: list[str] = field(default_factory=list)  # the last lines printed, after a failure
     graphs: int = 0
+    command: str | None = None  # a workload's, as it was run
+    missed_cache: bool = False
+    figures: dict[str, float] = field(default_factory=dict)
 
 
 def passed(checks: list[Check]) -> bool:

@@ -4,34 +4,36 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from imgbuild_pod import layout, warming
+from imgbuild_pod import cards, layout, warming
 from imgbuild_pod.manifest import Manifest, Run
 from imgbuild_pod.probes import VERDICT
 from imgbuild_pod.process import execute, shell
 from imgbuild_pod.report import Check
-from imgbuild_pod.trial import Trial, attempt
+from imgbuild_pod.trial import NULL_CARD, Trial, attempt
 
 PROBE_TIMEOUT = 600
 CACHES = Path(layout.CACHES)
 
 
-def warm(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
+def warm(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
+    """`null` is the environment that loads the null device, or else empty."""
     with tempfile.TemporaryDirectory() as tools:
         env = warming.portable_compiler(Path(tools)) if manifest.cuda else {}
         for run in runs:
-            yield warming.warm(run, _folder(run), CACHES, env)
+            yield warming.warm(run, _folder(run), CACHES, {**env, **null})
     warming.pack(CACHES, layout.CACHE_ARCHIVE)
 
 
-def verify(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
+def verify(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
     yield probe("versions")
     yield probe("imports")
     if "flash-attn" in manifest.packages:
         yield probe("flash_attn_binary")
-    for trial in _trials(runs):
+    card = null.get(NULL_CARD) or next(iter(cards.present()), None)
+    for trial in _trials([manifest.as_warmed(run, card) for run in runs], null):
         yield trial.check(trial.breakage() or trial.coldness())
 
 
@@ -47,7 +49,11 @@ def _smoke_checks(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
     yield from map(probe, ("device", "versions", "imports", "matmul"))
     if "flash-attn" in manifest.packages:
         yield from map(probe, ("flash_attn_binary", "flash_attn_numerics"))
-    for trial in _trials(runs):
+    here = cards.present() or [""]
+    ours = [manifest.as_warmed(run, here[0]) for run in runs if run.gpu_count == len(here)]
+    if runs and not ours:
+        yield Check("workloads", "fail", f"no workload is for {len(here)} GPUs, as are here")
+    for trial in _trials(ours, {}):
         yield trial.check(trial.breakage() or trial.coldness() or trial.divergence())
     for number, line in enumerate(manifest.smoke_commands, 1):
         yield command(f"command:{number}", line, manifest.smoke_timeout)
@@ -74,10 +80,10 @@ def command(check_id: str, line: str, timeout: int) -> Check:
     return Check(check_id, "pass", f"`{line}` succeeded", finished.seconds)
 
 
-def _trials(runs: list[Run]) -> Iterator[Trial]:
+def _trials(runs: list[Run], env: Mapping[str, str]) -> Iterator[Trial]:
     prepared = set()
     for run in runs:
-        yield attempt(run, _folder(run), CACHES, {}, prepare=run.workload not in prepared)
+        yield attempt(run, _folder(run), CACHES, env, prepare=run.workload not in prepared)
         prepared.add(run.workload)
 
 

@@ -1,11 +1,12 @@
 """Trains a very small GPT to continue its own source code, one byte at a time."""
 
 import argparse
+import os
 import time
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import distributed, nn
 from torch.nn import functional
 
 BYTES = 256
@@ -53,10 +54,17 @@ def main() -> None:
     parser.add_argument("--depth", type=int, default=2)
     args = parser.parse_args()
 
-    torch.manual_seed(0)
+    rank = int(os.environ.get("LOCAL_RANK", 0))
+    torch.manual_seed(rank)
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda":
+        torch.cuda.set_device(rank)
     windows = torch.tensor(list(Path(__file__).read_bytes())).unfold(0, CONTEXT + 1, 1)
-    model = torch.compile(TinyGPT(args.depth).to(device), dynamic=False)
+    model = TinyGPT(args.depth).to(device)
+    if distributed.is_torchelastic_launched():
+        distributed.init_process_group("nccl" if device == "cuda" else "gloo")
+        model = nn.parallel.DistributedDataParallel(model)
+    model = torch.compile(model, dynamic=False)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
 
     for step in range(1, args.steps + 1):
@@ -67,6 +75,8 @@ def main() -> None:
         optimizer.zero_grad()
         seconds = time.monotonic() - started
         print(f"step {step} on {device}: loss {loss.item():.4f} ({seconds:.2f} s)", flush=True)
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -72,6 +72,15 @@ FROM scratch AS wheel
 COPY --from=forge /out/ /
 
 
+# Thrown away. It is lent to the containers that warm and verify, and is in no image.
+FROM ${ENVIRONMENT} AS null-device-build
+RUN --network=none --mount=type=bind,source=forge,target=/forge \
+    PYTHONPATH=/forge python -m imgbuild_forge.null_device.build /out
+
+FROM scratch AS null-device
+COPY --from=null-device-build /out/ /
+
+
 FROM ${ENVIRONMENT} AS workloads
 
 # What was compiled for this cell.

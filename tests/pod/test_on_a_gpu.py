@@ -1,19 +1,26 @@
 """The checks of the gate on a real card, with whichever torch is installed and no Docker."""
 
+import json
+import re
+import subprocess
 import sys
-from pathlib import Path
+from importlib import metadata
 
 import pytest
+from no_docker import Pod, build_null_device
 from support import ROOT, a_manifest
 
-from imgbuild_pod import stages, warming
-from imgbuild_pod.doctor import gpu
+from imgbuild_forge.null_device import NullCard
+from imgbuild_pod import stages
+from imgbuild_pod.doctor import card_entry, gpu
 from imgbuild_pod.doctor.survey import survey
+from imgbuild_pod.flash_attn_checks import disagreements
 from imgbuild_pod.job.idle import utilisation
-from imgbuild_pod.manifest import Run
-from imgbuild_pod.trial import attempt
+from imgbuild_pod.trim import Trim
 
 pytestmark = pytest.mark.gpu
+
+TRAIN = "python train.py --steps 3"
 
 
 @pytest.fixture
@@ -46,16 +53,35 @@ def test_doctor_finds_no_fault_with_a_healthy_card(manifest):
 
 
 def test_a_cache_warmed_on_the_card_hits_on_it(project, manifest):
-    cache = project.folder / "cache"
-    cache.mkdir()
-    hook = f"import imgbuild_pod.hook; imgbuild_pod.hook.install({str(manifest)!r}, {str(cache)!r})"
-    site = project.write("site/sitecustomize.py", hook).parent
-    env = {"PYTHONPATH": f"{site}:{ROOT / 'builder'}"}
-    run = Run("tinygpt", "tinygpt", f"{Path(sys.executable)} train.py --steps 3", 600, env=env)
-    folder = str(ROOT / "examples/tinygpt")
-
-    warmed = warming.warm(run, folder, cache, warming.portable_compiler(site))
+    pod = Pod(project.folder / "pod")
+    warmed = pod.warm(pod.run(TRAIN), {})
     assert warmed.status == "pass", warmed
-    trial = attempt(run, folder, cache, {}, prepare=False)
+    trial = pod.attempt(pod.run(TRAIN), {})
     assert (trial.breakage(), trial.coldness(), trial.divergence()) == (None, None, None)
-    assert any(cache.rglob("*.cubin"))
+    assert any(pod.cache.rglob("*.cubin"))
+
+
+def test_a_cache_warmed_on_the_null_device_hits_on_the_real_card(project, manifest):
+    entry = subprocess.check_output([sys.executable, card_entry.__file__], text=True)
+    print(entry)
+    facts = dict(re.findall(r"^ {6}(\w+): (.*)", entry, re.MULTILINE))
+    assert facts.pop("source") == "measured"
+    card = NullCard(arch=facts.pop("arch"), **{k: json.loads(v) for k, v in facts.items()})
+    null = card.environment(build_null_device(sys.executable, project.folder / "null"), 1)
+
+    pod, cold_pod = Pod(project.folder / "warm"), Pod(project.folder / "cold")
+    warmed = pod.warm(pod.run(TRAIN), null)
+    assert warmed.status == "pass", warmed
+    real, cold = (each.attempt(each.run(TRAIN), {}) for each in (pod, cold_pod))
+    assert (real.breakage(), real.coldness(), cold.breakage()) == (None, None, None)
+    assert real.count("hit") == cold.count("miss") == warmed.graphs
+    losses, cold_losses = ([float(loss) for loss in trial.losses()] for trial in (real, cold))
+    assert len(losses) == 3
+    assert losses == pytest.approx(cold_losses, abs=2e-3)  # each run tunes its own reductions
+
+
+def test_flash_attn_is_right_on_the_card(manifest):
+    kernels = pytest.importorskip("flash_attn", reason="needs flash-attn")
+    cases = disagreements(kernels, Trim.of(metadata.version("flash-attn")), "cuda")
+    assert cases
+    assert not any(cases.values()), cases

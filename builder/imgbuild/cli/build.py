@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--warm",
         choices=["auto", "null", "device"],
         default="auto",
-        help="what to warm on; `auto` is the real device, as `null` is not supported yet",
+        help="what to warm on; `auto` is the real card if it is here, else the null device",
     )
     arguments.add_runner(parser)
     parser.add_argument("--push", action="store_true", help=argparse.SUPPRESS)
@@ -40,12 +40,13 @@ def run(args: argparse.Namespace) -> int:
             "--push": args.push,
             "--offline": args.offline,
             "--builder": args.builder,
-            "--warm null": args.warm == "null",
             f"--runner {args.runner}": args.runner != "local",
         }
     )
     plan, clones = arguments.read_matrix(args)
     from imgbuild.pipeline import Options, Pipeline
 
-    outcomes = Pipeline(plan, Options(args.until, clones, no_cache=args.no_cache)).run()
+    outcomes = Pipeline(
+        plan, Options(args.until, clones, no_cache=args.no_cache, warm=args.warm)
+    ).run()
     return summarise(outcomes, args.json)

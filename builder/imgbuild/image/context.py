@@ -32,9 +32,9 @@ Files = dict[str, str | Stored]
 
 def environment_files(lock: CellLock, debs: DebianSet) -> Files:
     files: Files = {f"debian/{deb.file}": Stored(deb.sha256) for deb in debs.packages}
-    files |= _under("conda", _conda_files(lock.conda))
+    files |= under("conda", _conda_files(lock.conda))
     for layer, wheels in wheel_layers(lock).items():
-        files |= _under(f"wheels/{layer}", _stored(wheels))
+        files |= under(f"wheels/{layer}", _stored(wheels))
         files[f"wheels/{layer}/requirements.txt"] = "".join(
             f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n" for wheel in wheels
         )
@@ -43,9 +43,9 @@ def environment_files(lock: CellLock, debs: DebianSet) -> Files:
 
 def forge_files(toolchain: list[CondaPackage], source: Source, order: Order) -> Files:
     return {
-        **_under("toolchain", _conda_files(toolchain)),
-        **_under("forge", forge_code()),
-        **_under("order", _stored([source.sdist, *source.needs])),
+        **under("toolchain", _conda_files(toolchain)),
+        **under("forge", forge_code()),
+        **under("order", _stored([source.sdist, *source.needs])),
         "order/order.json": json.dumps(asdict(order)),
     }
 
@@ -59,8 +59,8 @@ def workload_files(
     manifest: Manifest, built: list[LockedFile], archives: dict[str, str], caches: dict[str, str]
 ) -> Files:
     return {
-        **_under("built", _stored(built)),
-        **_under("pod", code(imgbuild_pod, "**/*.py", "**/*.ini")),
+        **under("built", _stored(built)),
+        **under("pod", code(imgbuild_pod, "**/*.py", "**/*.ini")),
         "pod/imgbuild.pth": "import imgbuild_pod.hook; imgbuild_pod.hook.install()\n",
         **{f"system/{name}": render(f"pod/{name}.j2", layout=layout) for name in SYSTEM_FILES},
         **{f"workloads/{name}.tar": Stored(sha256) for name, sha256 in archives.items()},
@@ -96,7 +96,7 @@ def write(files: Files, folder: Path, store: Store) -> None:
         path.chmod(0o755 if path.is_dir() else 0o644)
 
 
-def _under(folder: str, files: Files) -> Files:
+def under(folder: str, files: Files) -> Files:
     return {f"{folder}/{name}": content for name, content in files.items()}
 
 

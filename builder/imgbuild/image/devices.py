@@ -1,13 +1,14 @@
 """The hardware that the engine can give a container, which may not be this machine's."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from imgbuild.errors import MachineError
 from imgbuild.image.engine import Engine, Image, StartError
 from imgbuild.matrix.document import listing
+from imgbuild_forge.null_device import NullCard
 from imgbuild_pod import processor
-from imgbuild_pod.manifest import Device, Manifest
+from imgbuild_pod.manifest import Device, Manifest, Run
 from imgbuild_pod.versions import numbers
 
 _QUERY = ["nvidia-smi", "--query-gpu=uuid,name,compute_cap,driver_version", "--format=csv,noheader"]
@@ -23,16 +24,30 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Slot:
-    """A device that is here, and the GPUs to hand a container so that it runs on it."""
+    """A device to run on, and the GPUs to hand a container for that."""
 
     device: Device
     gpus: tuple[str, ...] = ()
+    null: NullCard | None = None  # what the null device is to be, if it stands in
+    null_count: int = 0
+
+    @property
+    def gpu_count(self) -> int:
+        return self.null_count or len(self.gpus)
+
+    def takes(self, run: Run) -> bool:
+        return run.gpu_count == max(self.gpu_count, 1)
+
+    def __str__(self) -> str:
+        name = f"{self.gpu_count} x {self.device.name}" if self.gpu_count > 1 else self.device.name
+        return f"the null device, as {name}" if self.null else name
 
 
 @dataclass(frozen=True)
 class Match:
-    slots: list[Slot]
+    slots: list[Slot]  # on which the gate can run
     absence: str = ""  # why there are none
+    gpus: dict[str, tuple[str, ...]] = field(default_factory=dict)  # all of the image's, by card
 
 
 def parse_gpus(lines: list[str]) -> list[Gpu]:
@@ -52,10 +67,14 @@ def match_gpus(manifest: Manifest, gpus: list[Gpu], fault: str = "") -> Match:
     if numbers(ours[0].driver) < numbers(manifest.oldest_driver or ""):
         needs = f"CUDA {manifest.cuda} needs driver {manifest.oldest_driver} or later"
         return Match([], f"{needs}, and this one is {ours[0].driver}")
-    first = {gpu.name: gpu for gpu in reversed(ours)}
-    return Match(
-        [Slot(Device(g.name, g.arch, "cuda"), (g.uuid,)) for _, g in sorted(first.items())]
-    )
+    names, count = sorted({gpu.name for gpu in ours}), manifest.gpu_counts[0]
+    uuids = {name: tuple(gpu.uuid for gpu in ours if gpu.name == name) for name in names}
+    slots = [
+        Slot(Device(name, manifest.arch, "cuda"), here[:count])
+        for name, here in uuids.items()
+        if len(here) >= count
+    ]
+    return Match(slots, "" if slots else f"it needs {count} x {wanted}, and fewer are here", uuids)
 
 
 class Hardware:

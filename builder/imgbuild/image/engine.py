@@ -95,6 +95,11 @@ class Container:
                     shutil.copyfileobj(content, out)
                 return content is not None
 
+    @_answering()
+    def unpack(self, archive: Path, folder: str) -> None:
+        """Unlike a bind mount, this reaches an engine on another machine."""
+        self._handle.put_archive(folder, archive.read_bytes())
+
     def read(self, path: str) -> str | None:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "file")
@@ -233,6 +238,8 @@ class Engine:
                 user="0",
                 environment=dict(env or {}),
                 network_mode="host" if online else "none",
+                # With no network, no other name resolves, and torchrun's ranks meet at this one.
+                hostname=None if online else "localhost",
                 device_requests=[wanted] if gpus else [],
                 shm_size="8g",  # Docker's 64 MB is too little for torch's data loaders
                 log_config=docker.types.LogConfig(type="json-file"),

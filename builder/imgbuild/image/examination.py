@@ -1,10 +1,13 @@
 """Runs a stage of imgbuild_pod in a fresh, offline container, and reads its report."""
 
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild.errors import CellError
+from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
 from imgbuild.image.log import conclusion, quoted
 from imgbuild.image.workshop import Workshop
@@ -14,6 +17,8 @@ from imgbuild_pod.probes import PROBES
 from imgbuild_pod.report import Check
 from imgbuild_pod.stages import PROBE_TIMEOUT
 from imgbuild_pod.warming import MOST_PASSES
+
+_LENT = "/mnt"  # where a container gets the null device, which is in no image
 
 
 @dataclass(frozen=True)
@@ -37,20 +42,28 @@ def examine(
     manifest: Manifest,
     stage: str,
     runs: Sequence[Run],
-    gpus: Sequence[str],
+    slot: Slot | None,
+    null_device: Path | None = None,
     cache_to: Path | None = None,
 ) -> Examination:
     # -I, or a workload's own json.py in the working folder would stand in for Python's.
     command = [f"{layout.PREFIX}/bin/python", "-I", "-m", "imgbuild_pod", stage]
     command += [run.id for run in runs]
+    if slot and slot.null:
+        variables = slot.null.environment(f"{_LENT}/null-device", slot.gpu_count)
+        command.append(f"--null-device={json.dumps(variables)}")
     # Each check has a limit of its own. This one is for a container that can't enforce them.
     limit = (
         PROBE_TIMEOUT * len(PROBES)
         + manifest.smoke_timeout * len(manifest.smoke_commands)
-        + sum(run.timeout * (MOST_PASSES + 1) for run in runs)
+        + sum(run.timeout * (MOST_PASSES + 1 + len(run.smaller)) for run in runs)
     )
-    name = f"warm-{runs[0].id}" if stage == "warm" else stage
+    name, gpus = f"warm-{runs[0].id}" if stage == "warm" else stage, slot.gpus if slot else ()
+    if slot and len(manifest.cards) * len(manifest.gpu_counts) > 1:
+        name += re.sub(r"\W+", "-", f" {slot.gpu_count}x {slot.device.name}")
     with shop.log(manifest.cell, name) as log, shop.engine.container(image, command, gpus) as box:
+        if null_device:
+            box.unpack(null_device, _LENT)
         status = box.run(log.write, limit)
         written = box.read(layout.REPORT)
         checks = report.load(written) if written else []

@@ -5,7 +5,7 @@ from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.lock.wheels import TOOLS
 from imgbuild.matrix.cell import Cell
 from imgbuild.templating import render
-from imgbuild_pod import layout
+from imgbuild_pod import attention, layout
 from imgbuild_pod.manifest import Manifest
 from imgbuild_pod.versions import numbers
 
@@ -54,7 +54,7 @@ def manifest(
         can_compile=cell.can_compile,
         tag=cell.tag,
         alias=cell.alias,
-        env=_cache_settings(stack.torch) | cell.env,
+        env=_cache_settings(cell) | cell.env,
         packages={wheel.name: wheel.version for wheel in (*lock.wheels, *built)},
         imports=lock.requested,
         sources={
@@ -69,7 +69,7 @@ def manifest(
     )
 
 
-def _cache_settings(torch: str) -> dict[str, str]:
+def _cache_settings(cell: Cell) -> dict[str, str]:
     settings = {
         "TORCHINDUCTOR_FX_GRAPH_CACHE": "1",  # off by default before torch 2.5
         # Or the thread count enters the key, and a machine with more cores misses.
@@ -77,6 +77,13 @@ def _cache_settings(torch: str) -> dict[str, str]:
         # Or even a perfect hit builds a 147 MB header, outside the cache.
         "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
     }
-    if numbers(torch) < (2, 5):  # this enters the key there, and follows the number of cores
+    if numbers(cell.stack.torch) < (
+        2,
+        5,
+    ):  # this enters the key there, and follows the number of cores
         settings["TORCHINDUCTOR_COMPILE_THREADS"] = "4"
+    for backend in filter(None, (run.attention for run in cell.runs)):
+        settings[attention.VARIABLE] = backend
+        if backend == "fa2":  # or every start traces flash-attn's autograd.Function again
+            settings["TORCHINDUCTOR_AUTOGRAD_CACHE_ALLOW_CUSTOM_AUTOGRAD"] = "1"
     return settings

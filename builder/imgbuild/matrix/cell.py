@@ -1,8 +1,9 @@
 """A cell: everything that the matrix says about one image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from imgbuild_forge.null_device import NullCard
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.trim import Trim
 
@@ -91,6 +92,7 @@ class Cell:
     smoke_cards: tuple[str, ...]
     smoke_timeout: int
     flash_attn: FlashAttnBuild | FlashAttnWheel | None = None
+    null_cards: dict[str, NullCard] = field(default_factory=dict)  # by the name that CUDA reports
     notes: tuple[str, ...] = ()  # what the cell goes without, and why
 
     @property

@@ -41,6 +41,11 @@ class Compatibility:
         self.torch = {series: torch[series] for series in sorted(torch, key=numbers)}
         self.cuda = _shipped().cuda | added.cuda
         self.cards: dict[str, Card] = _shipped().cards | added.cards
+        # A row for a card that is already known replaces it, whatever it is called.
+        shipped_names = {card.device: name for name, card in _shipped().cards.items()}
+        for card in added.cards.values():
+            if card.device in shipped_names:
+                self.cards[shipped_names[card.device]] = card
         self.flash_attn = _shipped().flash_attn | added.flash_attn
         self._archs = sorted({card.arch for card in self.cards.values()}, key=numbers)
         self._spellings = {

@@ -74,7 +74,7 @@ class _Planner:
             if key not in self._file.model_fields_set and not self._document.lost(key):
                 self._document.complain((), f"`{key}` is missing. Add `{key}: {example}`.")
         if not self._candidates:  # the settings can be judged all the same
-            self._maker.shared([Layer((), self._file)], on_cpu=False)
+            self._maker.shared([Layer((), self._file)], None)
         for candidate in self._candidates:
             self._judge(candidate)
         self._check_axes()
@@ -102,7 +102,7 @@ class _Planner:
         return [candidate.id, alias] if alias else [candidate.id]
 
     def _judge(self, candidate: Candidate) -> None:
-        shared = self._maker.shared(self._layers(candidate), on_cpu=not candidate.stack.cuda)
+        shared = self._maker.shared(self._layers(candidate), candidate.stack)
         objections = self._tables.objections(candidate.stack, [w.name for w in shared.workloads])
         if not objections:
             cell = self._maker.cell(candidate, shared)

@@ -8,6 +8,7 @@ from imgbuild.matrix import values as v
 from imgbuild.matrix.values import Many, Map, not_yet
 
 VERSION = 1
+MOST_GPUS = 16
 
 
 def _readable(version: int) -> int:
@@ -25,9 +26,9 @@ def _switched(value: Any) -> Any:
     return None if _is_off(value) else {} if str(value).lower() in ("true", "yes", "on") else value
 
 
-def _one_gpu(count: int) -> int:
-    if count != 1:
-        raise ValueError(not_yet(f"Warming for {count} GPUs", "Use `gpu_counts: [1]`."))
+def _one_machine(count: int) -> int:
+    if count > MOST_GPUS:
+        raise ValueError(f"warming is for one machine, with at most {MOST_GPUS} GPUs.")
     return count
 
 
@@ -39,7 +40,7 @@ def _base_stage(stage: str) -> str:
     return stage
 
 
-GpuCounts = Many[Annotated[int, AfterValidator(_one_gpu)]]
+GpuCounts = Annotated[Many[Annotated[v.Count, AfterValidator(_one_machine)]], Field(min_length=1)]
 Stages = Many[Annotated[str, AfterValidator(_base_stage)]]
 
 
@@ -60,7 +61,7 @@ class Depth(Closed):
 
     depth: v.Count
     args: v.Arguments | None = None
-    gpu_counts: GpuCounts = [1]
+    gpu_counts: GpuCounts | None = None
     stages: Stages = ["base"]
 
 
@@ -74,6 +75,7 @@ class Workload(Closed):
     gpu_counts: GpuCounts = [1]
     depths: Many[Depth] = []
     args: v.Arguments = ""
+    attention: v.Attention | None = None
     stages: Stages = ["base"]
 
 
@@ -173,6 +175,12 @@ class Card(Closed):
     device: v.Line
     arch: v.Arch
     aliases: Many[str] = []
+    # Without all four, the null device can't stand in for it.
+    sms: v.Count | None = None
+    memory_gib: Annotated[float, Field(gt=0, lt=2**16)] | None = None
+    threads_per_sm: v.Count | None = None
+    shared_kib: v.Count | None = None
+    source: v.CardSource = "published"
 
 
 class Tables(Closed):

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from imgbuild.matrix import flash_attn, requirements, workloads
+from imgbuild.matrix import flash_attn, nanochat, requirements, simulation, workloads
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, FlashAttnWheel, Stack, Workload
 from imgbuild.matrix.compatibility import Compatibility
 from imgbuild.matrix.document import Document, Place
@@ -45,17 +45,20 @@ class CellMaker:
         self._folder = folder
         self._tables = tables
         self._document = document
-        self._shared: dict[tuple[bool, tuple[Place, ...]], Shared] = {}
+        self._shared: dict[tuple[object, ...], Shared] = {}
 
-    def shared(self, layers: list[Layer], on_cpu: bool) -> Shared:
-        key = (on_cpu, tuple(layer.place for layer in layers))
+    def shared(self, layers: list[Layer], stack: Stack | None) -> Shared:
+        """With no stack, for the usual kind of GPU."""
+        on_cpu, too_old = bool(stack and not stack.cuda), bool(stack and flash_attn.absence(stack))
+        key = (on_cpu, too_old, *(layer.place for layer in layers))
         if key not in self._shared:
             settings = flatten(layers)
+            setting = workloads.Setting(on_cpu, bool(settings.flash_attn) and not too_old)
             self._shared[key] = Shared(
                 layers,
                 settings,
                 self._packages(settings.packages, origin(layers, "packages")),
-                self._workloads(settings, layers, on_cpu),
+                self._workloads(settings, layers, setting),
                 self.cards(settings.gpus, origin(layers, "gpus")),
                 self.cards(settings.smoke.gpus, origin(layers, "smoke", "gpus")),
             )
@@ -78,6 +81,9 @@ class CellMaker:
             message = f"the name and a cell's id make a tag of over {LONGEST_TAG} characters."
             self._document.complain(("name",), message)
         absence = flash_attn.absence(stack) if settings.flash_attn else None
+        runs = [run for workload in shared.workloads for run in workload.runs]
+        warmed = {name: self._tables.cards[name] for name in cards | smoke_cards if runs}
+        null_cards, needs_real = simulation.sort_cards(stack, warmed, runs, settings.env)
         return Cell(
             id=candidate.id,
             stack=stack,
@@ -98,7 +104,8 @@ class CellMaker:
             smoke_cards=tuple(smoke_cards.values()),
             smoke_timeout=settings.smoke.timeout,
             flash_attn=None if absence else self._flash_attn(stack, shared),
-            notes=(f"it gets no flash-attn: {absence}.",) if absence else (),
+            null_cards=null_cards,
+            notes=(*([f"it gets no flash-attn: {absence}."] if absence else []), *needs_real),
         )
 
     def cards(self, typed: list[str], place: Place) -> list[str]:
@@ -117,7 +124,12 @@ class CellMaker:
         given = shared.settings.flash_attn
         if not given:
             return None
-        return flash_attn.resolve(given, stack, self._tables.flash_attn, self._folder, complain)
+        found = flash_attn.resolve(given, stack, self._tables.flash_attn, self._folder, complain)
+        for run in (run for workload in shared.workloads for run in workload.runs):
+            if found and run.attention == "fa2":
+                for key, need in nanochat.lacking(run.command, found):
+                    complain(key, f"nanochat needs {need}. Keep it, or give it `attention: sdpa`.")
+        return found
 
     def _of_arch(self, names: list[str], arch: str) -> dict[str, str]:
         cards = self._tables.cards
@@ -151,14 +163,14 @@ class CellMaker:
                 )
 
     def _workloads(
-        self, settings: Settings, layers: list[Layer], on_cpu: bool
+        self, settings: Settings, layers: list[Layer], setting: workloads.Setting
     ) -> tuple[Workload, ...]:
         def complain(name: str, key: str, message: str) -> None:
             if not self._document.lost(key):
                 self._document.complain(origin(layers, "workloads", name, key), message)
 
         return tuple(
-            workloads.resolve(name, given, on_cpu, self._folder, partial(complain, name))
+            workloads.resolve(name, given, setting, self._folder, partial(complain, name))
             for name, given in settings.workloads.items()
             if given
         )

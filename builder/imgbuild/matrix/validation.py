@@ -15,6 +15,7 @@ _EXPECTED = {
     "dict_type": "a map of `key: value`",
     "model_type": "a map of `key: value`",
     "int_parsing": "a whole number",
+    "float_parsing": "a number",
     "int_type": "a whole number",
     "greater_than": "a number above 0",
     "too_short": "at least one value",

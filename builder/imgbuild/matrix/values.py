@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from imgbuild_pod import attention
 from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.trim import DTYPES, OPTIONS
 
@@ -59,6 +60,8 @@ def _day(text: str) -> str:
 def _variable(name: str) -> str:
     if name in (*CACHE_VARIABLES, "PATH"):
         raise ValueError(f"the image sets {name} itself, and would lose its caches or its Python.")
+    if name == attention.VARIABLE:
+        raise ValueError(f"{name} is for the pod. Here, set `attention` under `nanochat`.")
     return name
 
 
@@ -99,6 +102,8 @@ Dtype = Annotated[
     str, _one_of({typed: short for short, long in DTYPES.items() for typed in (short, long)})
 ]
 FlashAttnOption = Annotated[str, _one_of({option: option for option in OPTIONS})]
+Attention = Annotated[str, _one_of({"fa2": "fa2", "sdpa": "sdpa"})]
+CardSource = Annotated[str, _one_of({"published": "published", "measured": "measured"})]
 Series = Annotated[str, _spelt(r"\d+\.\d+", "a release series such as 2.16")]
 Driver = Annotated[str, _spelt(r"\d+(\.\d+)*", "a driver version such as 570.26")]
 Arch = Annotated[

@@ -51,7 +51,7 @@ def smoke(shop: Workshop, image: Image, manifest: Manifest) -> Pass:
         key = _key(image, slot.device)
         reports[slot.device.name] = shop.store.result_path("smoke", key)
         if not _is_pass(shop.recall("smoke", key)):
-            outcome = examine(shop, image, manifest, "smoke", manifest.runs, slot.gpus)
+            outcome = examine(shop, image, manifest, "smoke", manifest.runs, slot)
             # A failure is stored too, since it withdraws any earlier pass.
             shop.remember("smoke", key, _report(image, manifest, slot, outcome))
             if not outcome.passed:

@@ -2,16 +2,21 @@
 
 import tarfile
 from dataclasses import dataclass
+from typing import Any
 
 import imgbuild_pod
 from imgbuild.files import fingerprint
-from imgbuild.image.building import Built
 from imgbuild.image.context import code
 from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
 from imgbuild.image.examination import examine
 from imgbuild.image.workshop import Workshop
+from imgbuild.lock.store import Store
+from imgbuild.warm.null_device import NullDevice
 from imgbuild_pod.manifest import Manifest, Run, Warm
+
+# The modules that run inside a workload, or around it while it is warmed.
+_SHAPE_A_CACHE = ("attention", "hook", "layout", "nanochat_data", "processor", "trial", "warming")
 
 
 @dataclass(frozen=True)
@@ -22,49 +27,70 @@ class Warmed:
 
 
 def warm(
-    shop: Workshop, environment: Built, unbaked: Image, manifest: Manifest, slots: list[Slot]
+    shop: Workshop,
+    software: object,
+    unbaked: Image,
+    manifest: Manifest,
+    slots: list[Slot],
+    null: NullDevice,
 ) -> Warmed:
+    """`software` stands for all that is installed. The image's id would change with any run."""
     entries, caches, reused = [], {}, True
-    ours = code(imgbuild_pod, "*.py")
+    ours = code(imgbuild_pod, *(f"{module}.py" for module in _SHAPE_A_CACHE))
     for run in manifest.runs:
         archives = []
-        for slot in slots:
-            # Not the image's id, which any other run's settings would change.
+        for slot in (slot for slot in slots if slot.takes(run)):
+            stand_in = slot.null and (slot.null, null.code)
             source = manifest.sources[run.workload]
-            key = fingerprint(environment.inputs, ours, manifest.env, source, run, slot.device)
+            key = fingerprint(software, ours, manifest.env, source, run, slot.device, stand_in)
             result = shop.recall("warm", key)
             if not (result and shop.store.has(result["cache"])):
-                shop.progress.say(f"  warming {run.id} on {slot.device.name}: {run.command}")
-                result, reused = _warm_one(shop, unbaked, manifest, run, slot), False
+                shop.progress.say(f"  warming {run.id} on {slot}")
+                result, reused = _warm_one(shop, unbaked, manifest, run, slot, null), False
                 shop.remember("warm", key, result)
-            entries.append(
-                Warm(run.id, slot.device, gpu_count=len(slot.gpus), graphs=result["graphs"])
-            )
-            archives.append(result["cache"])
-        caches[run.id] = _joined(shop, archives)
+            archives.append(result.pop("cache"))
+            made_on = "null-device" if slot.null else "device"
+            entries.append(Warm(run.id, slot.device, slot.gpu_count, made_on=made_on, **result))
+        caches[run.id] = joined(shop.store, archives)
     return Warmed(entries, caches, reused)
 
 
+def describe(manifest: Manifest, entry: Warm) -> str:
+    run = next(run for run in manifest.runs if run.id == entry.run)
+    batch = manifest.as_warmed(run, entry.device.name).batch_size
+    how = "measured" if entry.made_on == "device" else "estimated"
+    peak = f"{how} peak {(entry.peak_mib or 0) / 1024:.1f} GiB"
+    return f"{run.id} on {entry.device.name}: {f'batch {batch}, ' if batch else ''}{peak}"
+
+
 def _warm_one(
-    shop: Workshop, image: Image, manifest: Manifest, run: Run, slot: Slot
-) -> dict[str, str | int]:
+    shop: Workshop, image: Image, manifest: Manifest, run: Run, slot: Slot, null: NullDevice
+) -> dict[str, Any]:
     with shop.store.scratch() as scratch:
-        outcome = examine(shop, image, manifest, "warm", [run], slot.gpus, scratch / "cache.tar")
+        cache = scratch / "cache.tar"
+        library = null.archive if slot.null else None
+        outcome = examine(shop, image, manifest, "warm", [run], slot, library, cache)
         if not outcome.passed:
             raise outcome.failure()
-        return {"cache": shop.store.add(scratch / "cache.tar"), "graphs": outcome.checks[0].graphs}
+        (check,) = outcome.checks
+        return {
+            "cache": shop.store.add(cache),
+            "graphs": check.graphs,
+            "command": check.command,
+            "peak_mib": check.figures.get("peak_mib"),
+        }
 
 
-def _joined(shop: Workshop, archives: list[str]) -> str:
-    """A run's caches for all its cards, as the one layer that the Dockerfile gives it."""
+def joined(store: Store, archives: list[str]) -> str:
+    """A run's caches for all its cards, as one layer. A kernel that they share is in it once."""
     if len(archives) == 1:
         return archives[0]
-    with shop.store.scratch() as scratch:
-        with tarfile.open(scratch / "cache.tar", "w") as joined:
+    seen = set()
+    with store.scratch() as scratch:
+        with tarfile.open(scratch / "cache.tar", "w") as whole:
             for archive in archives:
-                with tarfile.open(shop.store.path(archive)) as part:
-                    for member in part:
-                        joined.addfile(
-                            member, part.extractfile(member) if member.isfile() else None
-                        )
-        return shop.store.add(scratch / "cache.tar")
+                with tarfile.open(store.path(archive)) as part:
+                    for member in (member for member in part if member.name not in seen):
+                        seen.add(member.name)
+                        whole.addfile(member, part.extractfile(member) if member.isfile() else None)
+        return store.add(scratch / "cache.tar")

@@ -8,18 +8,22 @@ from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
 from imgbuild.image.examination import examine
 from imgbuild.image.workshop import Workshop
+from imgbuild.warm.null_device import NullDevice
 from imgbuild_pod.manifest import Manifest
 
 
-def verify(shop: Workshop, image: Image, manifest: Manifest) -> bool:
-    """Check versions, imports and each cache that can be run here. True if that was known."""
-    slots: Sequence[Slot | None] = shop.hardware.match(manifest, image).slots
+def verify(
+    shop: Workshop, image: Image, manifest: Manifest, slots: Sequence[Slot], null: NullDevice
+) -> bool:
+    """Check versions, imports and each cache, on what it was warmed on. True if that was known."""
     reused = True
-    for slot in slots or [None]:
-        key = fingerprint(image.id, slot.device if slot else None)
+    places: Sequence[Slot | None] = slots
+    for slot in places or [None]:
+        key = fingerprint(image.id, slot and (slot.device, slot.gpu_count, slot.null))
         if not shop.recall("verify", key):
-            runs, gpus = (manifest.runs, slot.gpus) if slot else ((), ())
-            outcome = examine(shop, image, manifest, "verify", runs, gpus)
+            runs = [run for run in manifest.runs if slot and slot.takes(run)]
+            library = null.archive if slot and slot.null else None
+            outcome = examine(shop, image, manifest, "verify", runs, slot, library)
             if not outcome.passed:
                 raise outcome.failure()
             shop.remember("verify", key, [asdict(check) for check in outcome.checks])

@@ -24,9 +24,13 @@ def introduction(manifest: Manifest) -> str:
     build = f"CUDA {manifest.cuda}, {manifest.arch}" if manifest.cuda else "CPU only"
     lines = [f"{manifest.tag}: Python {manifest.python}, torch {manifest.torch}, {build}"]
     for run in manifest.runs:
-        devices = ", ".join(entry.device.name for entry in manifest.warm if entry.run == run.id)
-        lines.append(f"Warm on {devices}:" if devices else "Not warm:")
-        lines.append(f"  cd {layout.WORKLOADS}/{run.workload} && {run.command}")
+        devices: dict[str, list[str]] = {}
+        for name in (entry.device.name for entry in manifest.warm if entry.run == run.id):
+            warmed = manifest.as_warmed(run, name)
+            devices.setdefault(warmed.training or warmed.command, []).append(name)
+        for command, names in (devices or {run.training or run.command: []}).items():
+            lines.append(f"Warm on {', '.join(names)}:" if names else "Not warm:")
+            lines.append(f"  cd {layout.WORKLOADS}/{run.workload} && {command}")
     return "\n".join(lines) + "\n"
 
 

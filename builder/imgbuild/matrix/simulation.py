@@ -1,0 +1,51 @@
+"""Which of a cell's cards the null device can stand in for."""
+
+import re
+
+from imgbuild.matrix.cell import Stack
+from imgbuild.matrix.schema import Card
+from imgbuild_forge.null_device import NullCard
+from imgbuild_pod.manifest import Run
+from imgbuild_pod.versions import numbers
+
+OLDEST_TORCH = "2.8"
+
+_TUNES_BY_TIMING = re.compile(r"(?i)max.autotune|coordinate.descent.tuning")
+
+
+def sort_cards(
+    stack: Stack, cards: dict[str, Card], runs: list[Run], env: dict[str, str]
+) -> tuple[dict[str, NullCard], list[str]]:
+    """Those that it can, by their CUDA names, and a note on each reason why it can't."""
+    if not (stack.cuda and runs):
+        return {}, []
+    if obstacle := _obstacle(stack, cards, runs, env):
+        return {}, [f"warming needs a real GPU: {obstacle}."]
+    simulated, notes = {}, []
+    for name, card in cards.items():
+        if card.sms and card.memory_gib and card.threads_per_sm and card.shared_kib:
+            simulated[card.device] = NullCard(
+                card.device,
+                card.arch,
+                card.sms,
+                card.memory_gib,
+                card.threads_per_sm,
+                card.shared_kib,
+            )
+        else:
+            notes.append(
+                f"warming for {name} needs a real one, whose figures are unknown. "
+                "There, `imgbuild doctor --card` prints them."
+            )
+    return simulated, notes
+
+
+def _obstacle(
+    stack: Stack, cards: dict[str, Card], runs: list[Run], env: dict[str, str]
+) -> str | None:
+    if numbers(stack.torch) < numbers(OLDEST_TORCH):
+        return f"the null device is for torch {OLDEST_TORCH} and later"
+    switched_on = (name for name, value in env.items() if value == "1")
+    if any(map(_TUNES_BY_TIMING.search, [*switched_on, *(run.command for run in runs)])):
+        return "`max-autotune` picks kernels by their speed, and the null device's timings are fake"
+    return None if cards else "a cache belongs to a card, and `gpus` names none of this arch"

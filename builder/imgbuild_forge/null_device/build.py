@@ -1,0 +1,59 @@
+"""Compiles the null device for the torch that is installed: `python -m ...build FOLDER`."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_REPLACED = re.compile(r"=> (\S*/lib(?:cudart|cublas|cublasLt|nccl)\.so\S*)")
+_FUNCTION = re.compile(r" T ((?:cuda|cublas|nccl)[A-Z]\w*)")
+# These need no device, and their callers read what they give.
+_LEFT_REAL = re.compile(r"\w+Get(Error|Status)(Name|String)|ncclGet(Version|LastError)")
+
+
+def build(folder: Path) -> None:
+    libraries = [Path(path) for path in _REPLACED.findall(_output("ldd", _torch_cuda()))]
+    runtime = next(path for path in libraries if path.name.startswith("libcudart"))
+    # The runtime's wheel has the cell's own headers, but for the crt/ folder, which Triton has.
+    includes = [runtime.parents[1] / "include", *_package("triton").glob("**/include")]
+    driver = next(path / "cuda.h" for path in includes if (path / "cuda.h").exists())
+
+    names = {name for path in libraries for name in _FUNCTION.findall(_output("nm", "-D", path))}
+    names |= set(re.findall(r"\bcu[A-Z]\w+", driver.read_text(errors="replace")))
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", suffix=".c") as defaults:
+        defaults.write("static int succeed(void) { return 0; }\n")
+        for name in sorted(name for name in names if not _LEFT_REAL.fullmatch(name)):
+            defaults.write(f'int {name}(void) __attribute__((weak, alias("succeed")));\n')
+        defaults.flush()
+        _output(
+            *("gcc", "-shared", "-fPIC", "-O1", "-Wall", "-Wl,-soname,libcuda.so.1"),
+            *(f"-isystem{path}" for path in includes),
+            *sorted(Path(__file__).parent.glob("*.c")),
+            *(defaults.name, "-ldl", "-o", str(folder / "libcuda.so.1")),
+        )
+    for name in ("libcuda.so", "libnvidia-ml.so.1"):
+        (folder / name).symlink_to("libcuda.so.1")
+
+
+def _torch_cuda() -> Path:
+    return _package("torch") / "lib/libtorch_cuda.so"
+
+
+def _package(name: str) -> Path:
+    spec = importlib.util.find_spec(name)
+    if not (spec and spec.origin):
+        sys.exit(f"the null device needs {name}, which is not installed.")
+    return Path(spec.origin).parent
+
+
+def _output(*command: str | Path) -> str:
+    return subprocess.check_output(command, text=True)
+
+
+if __name__ == "__main__":
+    build(Path(sys.argv[1]))

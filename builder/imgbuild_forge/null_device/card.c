@@ -1,0 +1,117 @@
+// What the card says of itself.
+#include "card.h"
+
+#include <cuda.h>
+#include <driver_types.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { REGISTERS = 65536, THREADS_PER_BLOCK = 1024, WARP = 32 };
+
+struct card card;
+__thread int current_device;
+
+// By this symbol, the gate knows that it is not on a real card.
+const int imgbuild_null_device = 1;
+
+static const char *setting(const char *variable) {
+    const char *value = getenv(variable);
+    if (!value) {
+        fprintf(stderr, "imgbuild's null device needs %s\n", variable);
+        exit(EXIT_FAILURE);
+    }
+    return value;
+}
+
+__attribute__((constructor)) static void read_card(void) {
+    int arch = atoi(setting("IMGBUILD_NULL_ARCH"));
+    card = (struct card){
+        .name = setting("IMGBUILD_NULL_NAME"),
+        .count = atoi(setting("IMGBUILD_NULL_COUNT")),
+        .major = arch / 10,
+        .minor = arch % 10,
+        .sms = atoi(setting("IMGBUILD_NULL_SMS")),
+        .threads_per_sm = atoi(setting("IMGBUILD_NULL_THREADS_PER_SM")),
+        .shared_memory = atoi(setting("IMGBUILD_NULL_SHARED_MEMORY")),
+        .memory = atoll(setting("IMGBUILD_NULL_MEMORY")),
+        .free_memory = atoll(setting("IMGBUILD_NULL_FREE_MEMORY")),
+    };
+}
+
+static int attribute(enum cudaDeviceAttr which) {
+    switch (which) {
+    case cudaDevAttrComputeCapabilityMajor: return card.major;
+    case cudaDevAttrComputeCapabilityMinor: return card.minor;
+    case cudaDevAttrMultiProcessorCount: return card.sms;
+    case cudaDevAttrMaxThreadsPerMultiProcessor: return card.threads_per_sm;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: return card.shared_memory;
+    // From Ampere on, the driver keeps 1 KiB of each block's for itself.
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
+        return card.shared_memory + (card.major >= 8 ? 1024 : 0);
+
+    // The same on every card.
+    case cudaDevAttrMaxSharedMemoryPerBlock: return 48 << 10;
+    case cudaDevAttrMaxRegistersPerBlock:
+    case cudaDevAttrMaxRegistersPerMultiprocessor: return REGISTERS;
+    case cudaDevAttrWarpSize: return WARP;
+    case cudaDevAttrMaxThreadsPerBlock:
+    case cudaDevAttrMaxBlockDimX:
+    case cudaDevAttrMaxBlockDimY: return THREADS_PER_BLOCK;
+    case cudaDevAttrMaxBlockDimZ: return 64;
+    case cudaDevAttrMaxGridDimX: return 0x7fffffff;
+    case cudaDevAttrMaxGridDimY:
+    case cudaDevAttrMaxGridDimZ: return 0xffff;
+
+    // Typical values. They enter only estimates of speed, and must not be zero.
+    case cudaDevAttrClockRate: return 1700000;
+    case cudaDevAttrMemoryClockRate: return 7000000;
+    case cudaDevAttrGlobalMemoryBusWidth: return 384;
+    case cudaDevAttrL2CacheSize: return 6 << 20;
+    case cudaDevAttrMaxBlocksPerMultiprocessor: return 16;
+    default: return 0;
+    }
+}
+
+int cudaGetDeviceProperties(struct cudaDeviceProp *out, int device) {
+    *out = (struct cudaDeviceProp){
+        .uuid = {{device}},
+        .pciBusID = device,
+        .major = card.major,
+        .minor = card.minor,
+        .totalGlobalMem = card.memory,
+        .multiProcessorCount = card.sms,
+        .maxThreadsPerMultiProcessor = card.threads_per_sm,
+        .maxThreadsPerBlock = THREADS_PER_BLOCK,
+        .warpSize = WARP,
+        .regsPerBlock = REGISTERS,
+        .regsPerMultiprocessor = REGISTERS,
+        .sharedMemPerBlock = attribute(cudaDevAttrMaxSharedMemoryPerBlock),
+        .sharedMemPerBlockOptin = card.shared_memory,
+        .sharedMemPerMultiprocessor = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+        .l2CacheSize = attribute(cudaDevAttrL2CacheSize),
+        .maxBlocksPerMultiProcessor = attribute(cudaDevAttrMaxBlocksPerMultiprocessor),
+    };
+    snprintf(out->name, sizeof out->name, "%s", card.name);
+    for (int axis = 0; axis < 3; axis++) {
+        out->maxThreadsDim[axis] = attribute(cudaDevAttrMaxBlockDimX + axis);
+        out->maxGridSize[axis] = attribute(cudaDevAttrMaxGridDimX + axis);
+    }
+    return SUCCESS;
+}
+
+// Its name in CUDA 12.
+int cudaGetDeviceProperties_v2(struct cudaDeviceProp *out, int device) {
+    return cudaGetDeviceProperties(out, device);
+}
+
+int cudaDeviceGetAttribute(int *out, int which) { *out = attribute(which); return SUCCESS; }
+int cudaGetDeviceCount(int *out) { *out = card.count; return SUCCESS; }
+int cudaGetDevice(int *out) { *out = current_device; return SUCCESS; }
+int cudaDriverGetVersion(int *out) { *out = CUDA_VERSION; return SUCCESS; }
+int cudaRuntimeGetVersion(int *out) { *out = CUDA_VERSION; return SUCCESS; }
+
+int cudaSetDevice(int device) {
+    if (device < 0 || device >= card.count) return cudaErrorInvalidDevice;
+    current_device = device;
+    return SUCCESS;
+}

@@ -1,0 +1,22 @@
+// The null device: one preloaded library that answers for CUDA as a named card would, and runs
+// nothing. A function that is not defined in these files succeeds and does nothing: see build.py.
+#pragma once
+
+#include <stddef.h>
+
+enum { SUCCESS = 0, OUT_OF_MEMORY = 2, MOST_DEVICES = 64 };
+
+struct card {
+    const char *name;
+    int count, major, minor, sms, threads_per_sm, shared_memory;
+    size_t memory, free_memory;
+};
+
+extern struct card card;
+extern __thread int current_device;
+
+// Something for a caller to hold, where all that it needs is not to get NULL.
+void *new_handle(void);
+
+// Copies what is small enough to be a length, an index or a loss. Weights would only fill RAM.
+void copy_if_small(void *to, const void *from, size_t size);

@@ -1,0 +1,109 @@
+// Device memory is address space that is hardly touched, and is counted against the card's size.
+#include "card.h"
+
+#include <driver_types.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { PAGE = 4096, GRANULE = 2 << 20, SMALL = 1 << 20 };
+
+struct claim {
+    int device;
+    size_t size;
+};
+
+static size_t used[MOST_DEVICES];
+
+static void give_back(struct claim claim) { __sync_sub_and_fetch(&used[claim.device], claim.size); }
+
+static int take(struct claim claim) {
+    if (__sync_add_and_fetch(&used[claim.device], claim.size) <= card.free_memory) return 1;
+    give_back(claim);
+    return 0;
+}
+
+static char *addresses(size_t size) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (start == MAP_FAILED) abort();  // the host's fault, which must not pass for the card's
+    madvise(start, size, MADV_NOHUGEPAGE);
+    return start;
+}
+
+void copy_if_small(void *to, const void *from, size_t size) {
+    if (size && size <= SMALL) memmove(to, from, size);
+}
+
+// Each block has its claim in the page before it.
+int cudaMalloc(void **out, size_t size) {
+    struct claim claim = {current_device, size};
+    if (!take(claim)) return OUT_OF_MEMORY;
+    char *start = addresses(PAGE + size);
+    *(struct claim *)start = claim;
+    *out = start + PAGE;
+    return SUCCESS;
+}
+
+int cudaFree(char *block) {
+    if (!block) return SUCCESS;
+    struct claim claim = *(struct claim *)(block - PAGE);
+    give_back(claim);
+    munmap(block - PAGE, PAGE + claim.size);
+    return SUCCESS;
+}
+
+int cudaMallocAsync(void **out, size_t size) { return cudaMalloc(out, size); }
+int cudaFreeAsync(void *block) { return cudaFree(block); }
+
+// With expandable segments, torch reserves addresses first, and claims memory piece by piece.
+int cuMemGetAllocationGranularity(size_t *out) { *out = GRANULE; return SUCCESS; }
+int cuMemAddressReserve(void **out, size_t size) { *out = addresses(size); return SUCCESS; }
+
+int cuMemCreate(struct claim **out, size_t size) {
+    struct claim claim = {current_device, size};
+    if (!take(claim)) return OUT_OF_MEMORY;
+    *out = malloc(sizeof claim);
+    **out = claim;
+    return SUCCESS;
+}
+
+int cuMemRelease(struct claim *claim) {
+    give_back(*claim);
+    free(claim);
+    return SUCCESS;
+}
+
+int cudaMemGetInfo(size_t *free_memory, size_t *total) {
+    *free_memory = card.free_memory - used[current_device];
+    *total = card.memory;
+    return SUCCESS;
+}
+
+int cudaHostAlloc(void **out, size_t size) {
+    return posix_memalign(out, PAGE, size) ? OUT_OF_MEMORY : SUCCESS;
+}
+int cudaMallocHost(void **out, size_t size) { return cudaHostAlloc(out, size); }
+int cudaFreeHost(void *block) { free(block); return SUCCESS; }
+
+int cudaMemcpy(void *to, const void *from, size_t size) {
+    copy_if_small(to, from, size);
+    return SUCCESS;
+}
+int cudaMemcpyAsync(void *to, const void *from, size_t size) { return cudaMemcpy(to, from, size); }
+
+int cudaMemsetAsync(void *block, int byte, size_t size) {
+    if (size && size <= SMALL) memset(block, byte, size);
+    return SUCCESS;
+}
+
+int cudaPointerGetAttributes(struct cudaPointerAttributes *out) {
+    *out = (struct cudaPointerAttributes){.device = current_device};
+    return SUCCESS;
+}
+
+// Triton asks for a tensor's device address.
+int cuPointerGetAttribute(void **out, int which, void *pointer) {
+    *out = pointer;
+    return SUCCESS;
+}

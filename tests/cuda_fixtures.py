@@ -1,0 +1,60 @@
+"""A real CUDA build of torch and a real nvcc, at the shipped matrix's versions. No GPU."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from no_docker import build_null_device
+from support import ROOT
+
+
+@pytest.fixture(scope="session")
+def shipped_lock():
+    from imgbuild.lock.formats import CellLock, read_lock
+
+    return read_lock(ROOT / "images/py311-cu128-torch2.9.1-sm86/lock.json", CellLock)
+
+
+@pytest.fixture(scope="session")
+def cuda_python(shipped_lock, tmp_path_factory):
+    if ready := os.environ.get("IMGBUILD_TEST_CUDA_PYTHON"):
+        return ready
+    from imgbuild.lock.network import ca_bundle
+
+    folder = tmp_path_factory.mktemp("cuda")
+    wanted = [w for w in shipped_lock.wheels if w.name in ("torch", "numpy")]
+    pins = [f"{w.name}=={w.version}" for w in (*wanted, *shipped_lock.flash_attn.needs)]
+    env = os.environ | {"VIRTUAL_ENV": str(folder), "SSL_CERT_FILE": ca_bundle() or ""}
+    for step in (["venv", "--python", sys.executable, folder], ["pip", "install", *pins]):
+        subprocess.run([sys.executable, "-m", "uv", "--quiet", *step], env=env, check=True)
+    return str(folder / "bin/python")
+
+
+@pytest.fixture(scope="session")
+def null_device(cuda_python, tmp_path_factory):
+    return build_null_device(cuda_python, tmp_path_factory.mktemp("null"))
+
+
+@pytest.fixture(scope="session")
+def toolchain(shipped_lock, tmp_path_factory):
+    from imgbuild.lock import conda
+    from imgbuild.lock.download import fetch
+    from imgbuild.lock.store import Store
+    from imgbuild.progress import Progress
+
+    folder, store = tmp_path_factory.mktemp("toolchain"), Store.default()
+    (installer,) = (p for p in shipped_lock.conda if p.name == conda.INSTALLER)
+    packages = shipped_lock.toolchain.packages
+    fetch([installer, *packages], conda.locate, store, Progress())
+    files = [folder / package.subdir / package.file for package in packages]
+    for package, file in zip(packages, files, strict=True):
+        store.copy_out(package.sha256, file)
+    (folder / "list.txt").write_text("\n".join(["@EXPLICIT", *(f.as_uri() for f in files)]))
+    subprocess.run(["tar", "-xf", store.path(installer.sha256), "-C", folder], check=True)
+    create = [folder / "bin/micromamba", "create", "--yes", "--quiet", "--offline", "--no-rc"]
+    places = ["--root-prefix", folder / "root", "--prefix", folder / "prefix"]
+    subprocess.run(
+        [*create, *places, "--file", folder / "list.txt"], env={"HOME": folder}, check=True
+    )
+    return folder / "prefix"

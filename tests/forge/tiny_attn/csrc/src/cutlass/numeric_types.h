@@ -1,0 +1,6 @@
+#pragma once
+
+namespace cutlass {
+struct half_t {};
+struct bfloat16_t {};
+}

@@ -1,0 +1,1 @@
+"""A stray package, which must not reach the wheel."""

@@ -1,0 +1,48 @@
+"""What an image gives a workload, set up around any Python that has a CUDA build of torch."""
+
+import shlex
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from support import ROOT, a_manifest
+
+from imgbuild_forge.null_device import NullCard
+from imgbuild_pod import warming
+from imgbuild_pod.manifest import Run
+from imgbuild_pod.trial import attempt
+
+A40 = NullCard("NVIDIA A40", "sm86", 84, 44.4, 1536, 99)
+TINYGPT = ROOT / "examples/tinygpt"
+
+
+def build_null_device(python, folder):
+    command = [python, "-m", "imgbuild_forge.null_device.build", folder]
+    subprocess.run(command, env={"PYTHONPATH": ROOT / "builder", "PATH": "/usr/bin"}, check=True)
+    return str(folder)
+
+
+class Pod:
+    """A hook and a cache. `python` in a command is the one that is given here."""
+
+    def __init__(self, folder, python=sys.executable, **env):
+        self.folder, self.cache = Path(folder), Path(folder, "cache")
+        self.cache.mkdir(parents=True)
+        manifest = self.folder / "manifest.json"
+        manifest.write_text(a_manifest(cuda="12.8", env=env).to_json())
+        (self.folder / "sitecustomize.py").write_text(
+            f"from imgbuild_pod import hook\nhook.install({str(manifest)!r}, {str(self.cache)!r})"
+        )
+        self._start = f'python() {{ {shlex.quote(str(python))} "$@"; }}; '
+
+    def run(self, command, **settings):
+        env = {"PYTHONPATH": f"{self.folder}:{ROOT / 'builder'}"}
+        return Run("test", "test", self._start + command, 900, env=env, **settings)
+
+    def warm(self, run, device, folder=TINYGPT):
+        env = warming.portable_compiler(self.folder) | device
+        return warming.warm(run, str(folder), self.cache, env)
+
+    def attempt(self, run, device, folder=TINYGPT, **env):
+        return attempt(replace(run, env=run.env | env), str(folder), self.cache, device, False)
