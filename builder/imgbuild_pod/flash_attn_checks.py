@@ -18,6 +18,7 @@ _MACHINE_CODE = 2
 _USUAL_HEAD_DIMS = (64, 128)
 _LENGTH = 384  # several tiles
 _WINDOW = 100
+_APPENDED = (1, 7)  # tokens added to a KV cache: in decoding, and as a prompt's last chunk
 
 
 def archs_in(library: str) -> list[int]:
@@ -44,6 +45,7 @@ def disagreements(kernels: Any, trim: Trim, device: str) -> dict[str, str | None
         for head_dim in trim.head_dims or _USUAL_HEAD_DIMS:
             shape, kind = (4, 2, _LENGTH, 2, head_dim), getattr(torch, DTYPES[dtype])
             *inputs, gradient = torch.randn(shape, device=device).to(kind)
+            inputs[2][:, -max(_APPENDED) :] *= 16  # or one lost token would pass for rounding
             for name, got, expected in _cases(kernels, trim, inputs, gradient):
                 error = ((got.float() - expected).norm() / expected.norm()).item()
                 # Rounding gives about half of eps. The wrong mask gives a hundred times that.
@@ -73,7 +75,7 @@ def _cases(
             for tensor, one, other in zip("qkv", got_back, expected_back):
                 yield f"{name} backward for {tensor}", one, other
 
-        for new in (1, 7) if causal else ():  # decoding, and a prompt's last chunk
+        for new in _APPENDED if causal else ():
             query, key, value = (tensor[:, -new:] for tensor in inputs)
             caches = [torch.cat([t[:, :-new], torch.zeros_like(t)], 1) for t in inputs[1:]]
             filled = torch.full(

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 _REPLACED = re.compile(r"=> (\S*/lib(?:cudart|cublas|cublasLt|nccl)\.so\S*)")
-_FUNCTION = re.compile(r" T ((?:cuda|cublas|nccl)[A-Z]\w*)")
+_FUNCTION = re.compile(r" [TW] ((?:cuda|cublas|nccl)[A-Z]\w*)")
 # These need no device, and their callers read what they give.
 _LEFT_REAL = re.compile(r"\w+Get(Error|Status)(Name|String)|ncclGet(Version|LastError)")
 
