@@ -16,12 +16,13 @@ def main() -> int:
     parser.add_argument("stage", choices=["warm", "verify", "smoke"])
     parser.add_argument("runs", nargs="*", help="ids of the manifest's runs to include")
     parser.add_argument("--null-device", type=json.loads, default={}, metavar="VARIABLES")
+    parser.add_argument("--largest-batch", type=int, help="for a run that is free to shrink")
     args = parser.parse_args()
     if args.null_device and args.stage == "smoke":
         parser.error("the null device can't stand in for a card in `smoke`")
 
     manifest = this_image() or parser.error("this is not an image that imgbuild built")
-    runs = [run for run in manifest.runs if run.id in args.runs]
+    runs = [run.within(args.largest_batch) for run in manifest.runs if run.id in args.runs]
     if args.stage == "smoke":
         found = stages.smoke(manifest, runs)
     else:

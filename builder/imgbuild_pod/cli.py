@@ -9,10 +9,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
-from imgbuild_pod.commands import doctor, explain, run, setup, start
+from imgbuild_pod.commands import doctor, explain, run, setup, start, train
 from imgbuild_pod.errors import ImgbuildError, MachineError
 
-ANYWHERE = {"doctor": doctor, "explain": explain, "run": run}
+ANYWHERE = {"doctor": doctor, "explain": explain, "run": run, "train": train}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +30,11 @@ def dispatch(
         module.configure(
             choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         )
-    args = parser.parse_args(argv)
+    args, unknown = parser.parse_known_args(argv)
+    if getattr(commands[args.name], "PASSES_ON", False):
+        args.passed_on = [word for word in unknown if word != "--"]
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
         return int(commands[args.name].run(args))
     except ImgbuildError as error:

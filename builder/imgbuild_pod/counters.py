@@ -9,6 +9,7 @@ import atexit
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable
 
 TYPE_CHECKING = False  # `typing` is slow to import, and this runs at every start of Python
@@ -36,6 +37,23 @@ class _ImportWatcher:
 
 def on_first_compile(action: Callable[[], None]) -> None:
     sys.meta_path.insert(0, _ImportWatcher(action))
+
+
+def on_first_miss(action: Callable[[], None]) -> None:
+    """torch counts a miss before it starts to compile."""
+    pending = [action]
+
+    class Watched(Counter):  # type: ignore[type-arg]
+        def __setitem__(self, name: str, count: int) -> None:
+            super().__setitem__(name, count)
+            if name == "fxgraph_cache_miss" and count and pending:
+                pending.pop()()
+
+    def watch() -> None:
+        if utils := sys.modules.get("torch._dynamo.utils"):
+            utils.counters["inductor"] = Watched(utils.counters["inductor"])
+
+    on_first_compile(watch)
 
 
 def report_to(folder: str) -> None:

@@ -10,14 +10,19 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections.abc import Callable
+from types import ModuleType
 
 from imgbuild_pod import attention, counters, defaults, layout, processor
+from imgbuild_pod.importing import around_import
+from imgbuild_pod.mounts import Mounts
 
 
 def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -> None:
     """Set whatever the user has not."""
     with open(manifest_path, encoding="utf-8") as file:
-        manifest = json.load(file)
+        text = file.read()
+    manifest = json.loads(text)
     for name, value in manifest["env"].items():
         os.environ.setdefault(name, value)
 
@@ -27,24 +32,42 @@ def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -
     os.environ.setdefault("PATH", f"{sys.prefix}/bin:{layout.SYSTEM_PATH}")
     sys.executable = sys.executable or f"{sys.prefix}/bin/python"
 
-    cache = "cuda" if manifest["cuda"] else processor.this_cache()
+    cache = f"{caches}/{'cuda' if manifest['cuda'] else processor.this_cache()}"
     for name, folder in layout.CACHE_VARIABLES.items():
         # A value under `caches` is this hook's own, and may have come from another processor.
         if os.environ.get(name, caches).startswith(caches):
-            os.environ[name] = f"{caches}/{cache}/{folder}"
+            os.environ[name] = f"{cache}/{folder}"
 
-    warm = {entry["device"]["cache"]: entry["device"]["name"] for entry in manifest["warm"]}
-    if warm and cache not in warm:
-        counters.on_first_compile(lambda: _say_cold(sorted(warm.values())))
-    if attention.VARIABLE in os.environ:
-        attention.install()
+    # The rest is loaded only by a process that turns out to need it.
+    counters.on_first_compile(lambda: _keep_on_the_volume(cache))
+    if manifest["warm"] and os.environ.get("LOCAL_RANK", "0") == "0":
+        counters.on_first_miss(lambda: _explain_the_miss(text))
     if counters.VARIABLE in os.environ:
         counters.report_to(os.environ[counters.VARIABLE])
+    around_import("nanochat.common", _give_nanochat_a_home)
+    if attention.VARIABLE in os.environ:
+        attention.install()
 
 
-def _say_cold(warmed_on: list[str]) -> None:
-    print(
-        f"imgbuild: torch.compile starts cold. This image was warmed on {', '.join(warmed_on)}, "
-        "and this processor's features, or ATEN_CPU_CAPABILITY, differ.",
-        file=sys.stderr,
-    )
+def _keep_on_the_volume(cache: str) -> None:
+    if volume := Mounts.here().volume():
+        from imgbuild_pod.volume import keeper
+
+        keeper.start(cache, volume)
+
+
+def _explain_the_miss(manifest: str) -> None:
+    try:
+        from imgbuild_pod import misses
+
+        misses.announce(manifest)
+    except Exception as error:  # this is inside the user's training step
+        print(f"imgbuild: torch.compile missed the cache ({error!r}).", file=sys.stderr)
+
+
+def _give_nanochat_a_home(_: ModuleType, execute: Callable[[], None]) -> None:
+    if volume := Mounts.here().volume():
+        from imgbuild_pod.volume import nanochat_home
+
+        nanochat_home.link(volume)
+    execute()

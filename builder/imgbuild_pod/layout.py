@@ -2,6 +2,7 @@
 
 PREFIX = "/opt/env"
 WORKLOADS = "/opt/workloads"
+SHIMS = "/opt/imgbuild/bin"  # on PATH before the environment's own programs
 MANIFEST = "/opt/imgbuild/manifest.json"
 CACHES = "/opt/imgbuild/cache"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +26,23 @@ class Run:
     gpu_count: int = 1
     attention: str | None = None  # the backend that it must be seen to use
     training: str | None = None  # the command at full length, where `command` is cut short
+    endless: str | None = None  # one that only trains, until it is stopped
+    depth: int | None = None
+    stage: str | None = None
     batch_size: int | None = None
     smaller: list[Run] = field(default_factory=list)  # the same at ever smaller batches
     shrinks: bool = False  # whether one of those will do on a card where this doesn't fit
+
+    @property
+    def full_command(self) -> str:
+        return self.training or self.command
+
+    def within(self, largest_batch: int | None) -> Run:
+        """Without the batch sizes above that."""
+        if not (largest_batch and self.shrinks):
+            return self
+        first, *rest = (r for r in (self, *self.smaller) if (r.batch_size or 0) <= largest_batch)
+        return replace(first, smaller=rest, shrinks=True)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Run:
@@ -78,6 +92,7 @@ class Manifest:
     smoke_commands: list[str]
     smoke_timeout: int
     warm: list[Warm] = field(default_factory=list)
+    train_seconds: int = 0
 
     @property
     def gpu_counts(self) -> list[int]:

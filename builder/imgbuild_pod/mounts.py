@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 
+VOLUME = "IMGBUILD_VOLUME"  # a folder, or `none`, in place of the one that is found
 _FLEETING = {"overlay", "fuse.fuse-overlayfs", "aufs", "tmpfs", "ramfs", "devtmpfs", "rootfs"}
 # Engines and drivers mount things here, and none of them is a place for data.
 _SYSTEM = ("/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/sys", "/usr", "/var", "/boot")
@@ -43,6 +44,8 @@ class Mounts:
 
     def volume(self) -> str | None:
         """The mount to keep things on, where the root file system is not to be trusted."""
+        if named := os.environ.get(VOLUME):
+            return None if named == "none" else os.path.abspath(named)
         if self._persistent["/"]:
             return None
         volumes = [

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from imgbuild_pod.report import Check
@@ -32,8 +32,13 @@ def shell(command: str) -> list[str]:
 
 
 def execute(
-    argv: Sequence[str], timeout: int, cwd: str | None = None, env: Mapping[str, str] | None = None
+    argv: Sequence[str],
+    timeout: int,
+    cwd: str | None = None,
+    env: Mapping[str, str] | None = None,
+    until: Callable[[str], bool] = lambda line: False,
 ) -> Finished:
+    """`until` is shown each line, and ends the command by accepting one."""
     started = time.monotonic()
     child = subprocess.Popen(
         argv,
@@ -54,6 +59,9 @@ def execute(
             for line in child.stdout:
                 lines.append(line.rstrip())
                 print(lines[-1], flush=True)
+                if until(line):  # torchrun passes this on to its ranks, which have left the group
+                    signal_group(child.pid, signal.SIGTERM)
+                    return
 
     reader = threading.Thread(target=relay, daemon=True)
     reader.start()

@@ -12,6 +12,7 @@ from imgbuild_pod.manifest import Manifest, Run
 from imgbuild_pod.probes import VERDICT
 from imgbuild_pod.process import execute, shell
 from imgbuild_pod.report import Check
+from imgbuild_pod.soak import soak
 from imgbuild_pod.trial import NULL_CARD, Trial, attempt
 
 PROBE_TIMEOUT = 600
@@ -55,6 +56,8 @@ def _smoke_checks(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
         yield Check("workloads", "fail", f"no workload is for {len(here)} GPUs, as are here")
     for trial in _trials(ours, {}):
         yield trial.check(trial.breakage() or trial.coldness() or trial.divergence())
+    if manifest.train_seconds and (run := next((run for run in ours if run.endless), None)):
+        yield soak(run, _folder(run), manifest.train_seconds)
     for number, line in enumerate(manifest.smoke_commands, 1):
         yield command(f"command:{number}", line, manifest.smoke_timeout)
     if manifest.can_compile:
@@ -83,8 +86,10 @@ def command(check_id: str, line: str, timeout: int) -> Check:
 def _trials(runs: list[Run], env: Mapping[str, str]) -> Iterator[Trial]:
     prepared = set()
     for run in runs:
-        yield attempt(run, _folder(run), CACHES, env, prepare=run.workload not in prepared)
-        prepared.add(run.workload)
+        yield attempt(
+            run, _folder(run), CACHES, env, prepare=(run.workload, run.prepare) not in prepared
+        )
+        prepared.add((run.workload, run.prepare))
 
 
 def _folder(run: Run) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from imgbuild_pod import counters, keys
+from imgbuild_pod import counters, keys, mounts
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.process import Finished, execute, shell
 from imgbuild_pod.report import Check
@@ -111,7 +111,7 @@ class Trial:
 def attempt(run: Run, folder: str, cache: Path, env: Mapping[str, str], prepare: bool) -> Trial:
     """Execute `run` in `folder`, with `env` and nothing of this process's environment."""
     before, baked = _compiled_files(cache), keys.entries(cache)
-    env = {"PYTHONUNBUFFERED": "1", **env, **run.env}  # or a hang would swallow its last lines
+    env = environment(run, env)
     if prepare and run.prepare:
         prepared = execute(shell(run.prepare), run.timeout, folder, env)
         if prepared.failure:
@@ -125,6 +125,15 @@ def attempt(run: Run, folder: str, cache: Path, env: Mapping[str, str], prepare:
         return Trial(
             run, finished, counters.collect(reports), compiled, differences, NULL_CARD in env
         )
+
+
+def environment(run: Run, env: Mapping[str, str]) -> dict[str, str]:
+    return {
+        "PYTHONUNBUFFERED": "1",  # or a hang would swallow its last lines
+        mounts.VOLUME: "none",  # what another pod compiled must not pass for baked
+        **env,
+        **run.env,
+    }
 
 
 def _compiled_files(cache: Path) -> set[tuple[str, int]]:

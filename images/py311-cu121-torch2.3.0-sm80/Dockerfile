@@ -78,14 +78,18 @@ FROM ${ENVIRONMENT} AS workloads
 RUN --network=none --mount=type=bind,source=built,target=/built --mount=type=tmpfs,target=/tmp \
     uv pip install --system --no-config --no-index --no-deps --no-cache --compile-bytecode /built/*.whl
 
-# The hook that points every Python process at the caches, and the `imgbuild` command.
+# The hook that points every Python process at the caches, the `imgbuild` command, and a `uv`
+# that keeps a workload's own scripts in this environment.
 COPY pod/ /opt/env/lib/python3.11/site-packages/
 COPY --chmod=755 system/imgbuild /usr/local/bin/
+COPY --chmod=755 system/uv /opt/imgbuild/bin/
+ENV PATH=/opt/imgbuild/bin:$PATH
 COPY system/profile.sh /etc/profile.d/imgbuild.sh
 COPY system/sshd.conf /etc/ssh/sshd_config.d/imgbuild.conf
 # For `ssh host command`, bash reads only bash.bashrc, and only its first lines.
 RUN --network=none \
     python -S -m compileall -q /opt/env/lib/python3.11/site-packages/imgbuild_pod \
+    && ln -sf /opt/imgbuild/bin/uv /usr/local/bin/ \
     && sed -i '1i . /etc/profile.d/imgbuild.sh' /etc/bash.bashrc \
     && install -d -m 755 /run/sshd \
     && install -d -m 777 /opt/imgbuild/cache

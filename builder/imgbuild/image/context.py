@@ -18,7 +18,7 @@ from imgbuild_forge.order import Order
 from imgbuild_pod import layout
 from imgbuild_pod.manifest import Manifest
 
-SYSTEM_FILES = ("imgbuild", "profile.sh", "sshd.conf")
+SYSTEM_FILES = ("imgbuild", "profile.sh", "sshd.conf", "uv")
 
 
 @dataclass(frozen=True)

@@ -45,10 +45,13 @@ def examine(
     slot: Slot | None,
     null_device: Path | None = None,
     cache_to: Path | None = None,
+    largest_batch: int | None = None,
 ) -> Examination:
     # -I, or a workload's own json.py in the working folder would stand in for Python's.
     command = [f"{layout.PREFIX}/bin/python", "-I", "-m", "imgbuild_pod", stage]
     command += [run.id for run in runs]
+    if largest_batch:
+        command.append(f"--largest-batch={largest_batch}")
     if slot and slot.null:
         variables = slot.null.environment(f"{_LENT}/null-device", slot.gpu_count)
         command.append(f"--null-device={json.dumps(variables)}")
@@ -56,6 +59,7 @@ def examine(
     limit = (
         PROBE_TIMEOUT * len(PROBES)
         + manifest.smoke_timeout * len(manifest.smoke_commands)
+        + 2 * manifest.train_seconds
         + sum(run.timeout * (MOST_PASSES + 1 + len(run.smaller)) for run in runs)
     )
     name, gpus = f"warm-{runs[0].id}" if stage == "warm" else stage, slot.gpus if slot else ()

@@ -66,6 +66,7 @@ def manifest(
         smoke_cards=list(cell.smoke_cards),
         smoke_commands=list(cell.smoke_commands),
         smoke_timeout=cell.smoke_timeout,
+        train_seconds=cell.train_seconds,
     )
 
 

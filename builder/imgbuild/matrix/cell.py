@@ -91,6 +91,7 @@ class Cell:
     smoke_commands: tuple[str, ...]
     smoke_cards: tuple[str, ...]
     smoke_timeout: int
+    train_seconds: int = 0
     flash_attn: FlashAttnBuild | FlashAttnWheel | None = None
     null_cards: dict[str, NullCard] = field(default_factory=dict)  # by the name that CUDA reports
     notes: tuple[str, ...] = ()  # what the cell goes without, and why

@@ -19,6 +19,11 @@ OLDEST_PYTHON = "3.10"
 _OLDEST_FLASH_ATTN = "2.7"  # before it, each call breaks torch.compile's graph
 
 _PREPARE = "python -m imgbuild_pod.nanochat_data && python -m scripts.tok_train"
+# The CORE metrics download their data, and any run but `dummy` logs to Weights & Biases.
+_OFFLINE = ("--core-metric-every=-1", "--sample-every=-1", "--run=dummy")
+_SHORT_BASE = ("--num-iterations=3", *_OFFLINE)
+_SHORT_SFT = ("--num-iterations=7", "--chatcore-every=-1")  # it counts batches: three steps
+_ENDLESS = ("--num-iterations=1000000", "--eval-every=-1", "--save-every=-1", *_OFFLINE)
 _USUAL_BATCH = 32
 _VOCABULARY = 32_768
 
@@ -30,17 +35,19 @@ class Training:
     depth: int
     args: str
     gpu_count: int
+    stage: str
+    on_cpu: bool
 
-    def run(self, on_cpu: bool, timeout: int, attention: str) -> Run:
+    def run(self, timeout: int, attention: str) -> Run:
         shapes = _shapes(self.args)
         if shapes.depth:
             raise ValueError("`args` can't set --depth. List it under `depths`.")
-        if on_cpu:  # at nanochat's own batch, the logits alone take 8 GB
+        if self.on_cpu:  # at nanochat's own batch, the logits alone take 8 GB
             return self._at(shapes.device_batch_size or 1, timeout, attention)
 
         total, asked = shapes.total_batch_size, shapes.device_batch_size
         total = total if total > 0 else self._usual_total(shapes)
-        row = shapes.max_seq_len * self.gpu_count
+        row = self._tokens_a_row
         sizes = [size for size in range(asked or _USUAL_BATCH, 0, -1) if total % (size * row) == 0]
         if not sizes or (asked and sizes[0] != asked):
             raise ValueError(
@@ -52,42 +59,63 @@ class Training:
         return replace(largest, smaller=smaller, shrinks=not asked)
 
     def _at(self, batch: int, timeout: int, attention: str) -> Run:
-        _, rest = _parser("--device-batch-size").parse_known_args(shlex.split(self.args))
-        tokens = batch * _shapes(self.args).max_seq_len * self.gpu_count
-        training = [
-            *self._launcher(),
-            f"--depth={self.depth}",
-            *rest,
-            f"--device-batch-size={batch}",
-        ]
+        is_sft, tokens = self.stage == "sft", batch * self._tokens_a_row
+        # SFT takes the model's shapes from the checkpoint.
+        sft = [*self._launcher("scripts.chat_sft"), f"--model-tag=d{self.depth}"]
+        training = [*(sft if is_sft else self._pretraining()), f"--device-batch-size={batch}"]
         # These come last, so they win. None changes a graph, and evaluation still runs.
-        short = [
-            "--num-iterations=3",
-            f"--total-batch-size={2 * tokens}",
-            f"--eval-tokens={tokens}",
-            "--core-metric-every=-1",  # it downloads its data
-            "--sample-every=-1",
-            "--run=dummy",  # any other name logs to Weights & Biases
-        ]
+        two_batches = f"--total-batch-size={2 * tokens}"
+        short = [two_batches, f"--eval-tokens={tokens}", *(_SHORT_SFT if is_sft else _SHORT_BASE)]
+        # At nanochat's own total batch, a step on a CPU would take many minutes.
+        endless = [*training, *([two_batches] if self.on_cpu else []), *_ENDLESS]
         return Run(
-            id=f"{NAME}-d{self.depth}",
+            id=f"{NAME}-d{self.depth}{'-sft' if is_sft else ''}",
             workload=NAME,
             command=shlex.join([*training, *short]),
             timeout=timeout,
-            prepare=_PREPARE,
+            prepare=f"{_PREPARE} && {self._prepare_sft()}" if is_sft else _PREPARE,
             loss_pattern=r"\| loss: (\S+)",
             env={"NANOCHAT_BASE_DIR": "/tmp/imgbuild-nanochat"},
             gpu_count=self.gpu_count,
             attention=attention,
-            batch_size=batch,
             training=shlex.join(training),
+            endless=None if is_sft else shlex.join(endless),
+            depth=self.depth,
+            stage=self.stage,
+            batch_size=batch,
         )
 
-    def _launcher(self) -> list[str]:
+    @property
+    def _tokens_a_row(self) -> int:
+        """Over all the GPUs, at a batch size of one."""
+        return int(_shapes(self.args).max_seq_len * self.gpu_count)
+
+    def _pretraining(self) -> list[str]:
+        _, rest = _parser("--device-batch-size").parse_known_args(shlex.split(self.args))
+        return [*self._launcher("scripts.base_train"), f"--depth={self.depth}", *rest]
+
+    def _prepare_sft(self) -> str:
+        """Conversations, and a checkpoint from one uncompiled step, with each rank's optimizer."""
+        one_step = [
+            *("--device-batch-size=1", f"--total-batch-size={self._tokens_a_row}"),
+            *("--num-iterations=1", "--eval-every=-1", f"--model-tag=d{self.depth}", *_OFFLINE),
+        ]
+        return (
+            f"python -m imgbuild_pod.nanochat_chats {_shapes(self.args).max_seq_len} && "
+            f"TORCH_COMPILE_DISABLE=1 {shlex.join([*self._pretraining(), *one_step])}"
+        )
+
+    def _launcher(self, module: str) -> list[str]:
         if self.gpu_count == 1:
-            return ["python", "-m", "scripts.base_train"]
-        ranks = f"--nproc_per_node={self.gpu_count}"
-        return ["torchrun", "--standalone", ranks, "-m", "scripts.base_train", "--"]
+            return ["python", "-m", module]
+        return [
+            "torchrun",
+            "--standalone",
+            f"--nproc_per_node={self.gpu_count}",
+            "-m",
+            module,
+            "--",
+        ]
 
     def _usual_total(self, shapes: argparse.Namespace) -> int:
         """As nanochat works it out: 2^19 tokens at depth 12, growing with the matrices' size."""
@@ -99,9 +127,10 @@ class Training:
         return 1 << round(19 + 0.383 * math.log2(weights(self.depth) / weights(12)))
 
 
-def lacking(command: str, flash_attn: FlashAttnBuild | FlashAttnWheel) -> Iterator[tuple[str, str]]:
+def lacking(run: Run, flash_attn: FlashAttnBuild | FlashAttnWheel) -> Iterator[tuple[str, str]]:
     """What a run needs that this flash-attn is without: the setting at fault, and the need."""
-    shapes, trim = _shapes(command.replace(" -- ", " ", 1)), flash_attn.trim
+    pretraining = (run.prepare or "") if run.stage == "sft" else run.command
+    shapes, trim = _shapes(pretraining.replace(" -- ", " ")), flash_attn.trim
     if numbers(flash_attn.version) < numbers(_OLDEST_FLASH_ATTN):
         yield "version", f"flash-attn {_OLDEST_FLASH_ATTN} or later"
     built = flash_attn.head_dims if isinstance(flash_attn, FlashAttnBuild) else None

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from imgbuild.matrix import values as v
-from imgbuild.matrix.values import Many, Map, not_yet
+from imgbuild.matrix.values import Many, Map
 
 VERSION = 1
 MOST_GPUS = 16
@@ -32,16 +32,8 @@ def _one_machine(count: int) -> int:
     return count
 
 
-def _base_stage(stage: str) -> str:
-    if stage == "sft":
-        raise ValueError(not_yet("Warming the `sft` stage", "Use `stages: [base]`."))
-    if stage != "base":
-        raise ValueError(f"nanochat has no stage `{stage}`. Use `stages: [base]`.")
-    return stage
-
-
 GpuCounts = Annotated[Many[Annotated[v.Count, AfterValidator(_one_machine)]], Field(min_length=1)]
-Stages = Many[Annotated[str, AfterValidator(_base_stage)]]
+Stages = Annotated[Many[v.Stage], Field(min_length=1)]
 
 
 class Closed(BaseModel):
@@ -62,7 +54,7 @@ class Depth(Closed):
     depth: v.Count
     args: v.Arguments | None = None
     gpu_counts: GpuCounts | None = None
-    stages: Stages = ["base"]
+    stages: Stages | None = None
 
 
 class Workload(Closed):
@@ -105,6 +97,7 @@ class Smoke(Closed):
     commands: Many[v.Command] = []
     gpus: Many[str] = []
     timeout: v.Count = 120
+    train_seconds: Annotated[int, Field(ge=0)] = 60
 
 
 class Settings(Closed):

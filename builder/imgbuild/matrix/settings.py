@@ -103,6 +103,7 @@ class CellMaker:
             smoke_commands=tuple(settings.smoke.commands),
             smoke_cards=tuple(smoke_cards.values()),
             smoke_timeout=settings.smoke.timeout,
+            train_seconds=settings.smoke.train_seconds,
             flash_attn=None if absence else self._flash_attn(stack, shared),
             null_cards=null_cards,
             notes=(*([f"it gets no flash-attn: {absence}."] if absence else []), *needs_real),
@@ -127,7 +128,7 @@ class CellMaker:
         found = flash_attn.resolve(given, stack, self._tables.flash_attn, self._folder, complain)
         for run in (run for workload in shared.workloads for run in workload.runs):
             if found and run.attention == "fa2":
-                for key, need in nanochat.lacking(run.command, found):
+                for key, need in nanochat.lacking(run, found):
                     complain(key, f"nanochat needs {need}. Keep it, or give it `attention: sdpa`.")
         return found
 

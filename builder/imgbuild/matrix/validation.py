@@ -18,6 +18,7 @@ _EXPECTED = {
     "float_parsing": "a number",
     "int_type": "a whole number",
     "greater_than": "a number above 0",
+    "greater_than_equal": "0 or more",
     "too_short": "at least one value",
 }
 

@@ -102,6 +102,7 @@ Dtype = Annotated[
     str, _one_of({typed: short for short, long in DTYPES.items() for typed in (short, long)})
 ]
 FlashAttnOption = Annotated[str, _one_of({option: option for option in OPTIONS})]
+Stage = Annotated[str, _one_of({"base": "base", "sft": "sft"})]
 Attention = Annotated[str, _one_of({"fa2": "fa2", "sdpa": "sdpa"})]
 CardSource = Annotated[str, _one_of({"published": "published", "measured": "measured"})]
 Series = Annotated[str, _spelt(r"\d+\.\d+", "a release series such as 2.16")]

@@ -64,20 +64,22 @@ def _preset_runs(given: schema.Workload, setting: Setting, complain: Complain) -
         if not setting.on_cpu:
             complain("attention", "`attention: fa2` needs `flash_attn`, on sm80 or later.")
 
-    runs: dict[tuple[int, int], Run] = {}
+    runs = []
+    listed = set()
     for entry in given.depths:
         args = given.args if entry.args is None else entry.args
         for count in setting.counts(entry.gpu_counts or given.gpu_counts):
-            if (entry.depth, count) in runs and not (setting.on_cpu and entry.gpu_counts):
+            if (entry.depth, count) in listed and not (setting.on_cpu and entry.gpu_counts):
                 complain("depths", f"depth {entry.depth} is listed twice.")
-            try:
-                run = nanochat.Training(entry.depth, args, count).run(
-                    setting.on_cpu, given.timeout, attention
-                )
-                runs.setdefault((entry.depth, count), _named_for_its_gpus(run))
-            except ValueError as error:
-                complain("args" if entry.args is None else "depths", str(error))
-    return list(runs.values())
+            stages = [] if (entry.depth, count) in listed else entry.stages or given.stages
+            listed.add((entry.depth, count))
+            for stage in sorted(set(stages)):  # base, and then sft
+                training = nanochat.Training(entry.depth, args, count, stage, setting.on_cpu)
+                try:
+                    runs.append(_named_for_its_gpus(training.run(given.timeout, attention)))
+                except ValueError as error:
+                    complain("args" if entry.args is None else "depths", str(error))
+    return runs
 
 
 def _own_runs(name: str, given: schema.Workload, setting: Setting, complain: Complain) -> list[Run]:

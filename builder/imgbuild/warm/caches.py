@@ -1,7 +1,7 @@
 """Warms each run on each device, and keeps the cache under everything that it depends on."""
 
 import tarfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import imgbuild_pod
@@ -16,7 +16,16 @@ from imgbuild.warm.null_device import NullDevice
 from imgbuild_pod.manifest import Manifest, Run, Warm
 
 # The modules that run inside a workload, or around it while it is warmed.
-_SHAPE_A_CACHE = ("attention", "hook", "layout", "nanochat_data", "processor", "trial", "warming")
+_SHAPE_A_CACHE = (
+    "attention",
+    "hook",
+    "layout",
+    "nanochat_chats",
+    "nanochat_data",
+    "processor",
+    "trial",
+    "warming",
+)
 
 
 @dataclass(frozen=True)
@@ -35,18 +44,22 @@ def warm(
     null: NullDevice,
 ) -> Warmed:
     """`software` stands for all that is installed. The image's id would change with any run."""
-    entries, caches, reused = [], {}, True
+    entries: list[Warm] = []
+    caches, reused = {}, True
     ours = code(imgbuild_pod, *(f"{module}.py" for module in _SHAPE_A_CACHE))
     for run in manifest.runs:
         archives = []
         for slot in (slot for slot in slots if slot.takes(run)):
             stand_in = slot.null and (slot.null, null.code)
+            batch = _pretraining_batch(replace(manifest, warm=entries), run, slot)
             source = manifest.sources[run.workload]
-            key = fingerprint(software, ours, manifest.env, source, run, slot.device, stand_in)
+            key = fingerprint(
+                software, ours, manifest.env, source, run.within(batch), slot.device, stand_in
+            )
             result = shop.recall("warm", key)
             if not (result and shop.store.has(result["cache"])):
                 shop.progress.say(f"  warming {run.id} on {slot}")
-                result, reused = _warm_one(shop, unbaked, manifest, run, slot, null), False
+                result, reused = _warm_one(shop, unbaked, manifest, run, slot, null, batch), False
                 shop.remember("warm", key, result)
             archives.append(result.pop("cache"))
             made_on = "null-device" if slot.null else "device"
@@ -63,13 +76,27 @@ def describe(manifest: Manifest, entry: Warm) -> str:
     return f"{run.id} on {entry.device.name}: {f'batch {batch}, ' if batch else ''}{peak}"
 
 
+def _pretraining_batch(manifest: Manifest, run: Run, slot: Slot) -> int | None:
+    """Unless told otherwise, nanochat's SFT takes its batch size from the checkpoint."""
+    for base in manifest.runs if run.stage == "sft" else ():
+        if (base.stage, base.depth, base.gpu_count) == ("base", run.depth, run.gpu_count):
+            return manifest.as_warmed(base, slot.device.name).batch_size
+    return None
+
+
 def _warm_one(
-    shop: Workshop, image: Image, manifest: Manifest, run: Run, slot: Slot, null: NullDevice
+    shop: Workshop,
+    image: Image,
+    manifest: Manifest,
+    run: Run,
+    slot: Slot,
+    null: NullDevice,
+    batch: int | None,
 ) -> dict[str, Any]:
     with shop.store.scratch() as scratch:
         cache = scratch / "cache.tar"
         library = null.archive if slot.null else None
-        outcome = examine(shop, image, manifest, "warm", [run], slot, library, cache)
+        outcome = examine(shop, image, manifest, "warm", [run], slot, library, cache, batch)
         if not outcome.passed:
             raise outcome.failure()
         (check,) = outcome.checks

@@ -9,6 +9,11 @@ from imgbuild_pod.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_options(parser)
+    arguments.add_command(parser)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
     # Longer than doctor's own: to refuse a job over a slow first import would be costly.
     arguments.add_checks(parser, timeout=120)
     parser.add_argument("--log-dir", metavar="DIR", help="default: imgbuild-logs, on the volume")
@@ -30,18 +35,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
             f"--on-{outcome}", metavar="CMD", help=f"a shell command to run after a {outcome}"
         )
     parser.add_argument("--notify", metavar="URL", help="post the outcome and the log's end here")
-    arguments.add_command(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from imgbuild_pod.job.running import Job, run_job
-
     if not arguments.command(args):
         raise InputError("name the command to run: imgbuild run -- python train.py")
+    return start(arguments.command(args), args)
+
+
+def start(command: list[str], args: argparse.Namespace) -> int:
+    from imgbuild_pod.job.running import Job, run_job
+
     if args.notify and not args.notify.startswith(("http://", "https://")):
         raise InputError("--notify takes an http:// or https:// URL.")
     job = Job(
-        command=arguments.command(args),
+        command=command,
         checks=doctor.request(args),
         strict=args.strict,
         log_dir=args.log_dir,

@@ -9,13 +9,12 @@ import sysconfig
 import tempfile
 from collections.abc import Mapping
 
-from imgbuild_pod import layout, processor
+from imgbuild_pod import processor
 from imgbuild_pod.doctor.diagnosis import Diagnosis
 from imgbuild_pod.doctor.storage import is_writable
 from imgbuild_pod.doctor.survey import Survey
-from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.manifest import Device, Manifest
-from imgbuild_pod.mounts import is_within
+from imgbuild_pod.misses import cache_variables
 from imgbuild_pod.versions import drift
 
 _NO_IMAGE = "this is not an image that imgbuild built"
@@ -66,16 +65,7 @@ def warmth(manifest: Manifest | None, seen: Survey) -> Diagnosis:
 def variables(manifest: Manifest | None, env: Mapping[str, str]) -> Diagnosis:
     if not (manifest and manifest.warm):
         return Diagnosis("variables", "skip", "there is no baked cache to miss")
-
-    def misses(name: str, value: str) -> bool:
-        if name in CACHE_VARIABLES:
-            return not is_within(value, layout.CACHES)
-        if name == "TORCHINDUCTOR_COMPILE_THREADS" and name not in manifest.env:
-            return False  # only old releases have it in the key, and their images pin it
-        in_key = name.startswith("TORCHINDUCTOR_") or name in ("CXX", "ATEN_CPU_CAPABILITY")
-        return in_key and value != manifest.env.get(name)
-
-    if names := " ".join(sorted(name for name, value in env.items() if misses(name, value))):
+    if names := " ".join(cache_variables(manifest, env)):
         message = f"the cache was warmed with other values of {names}, and may miss"
         return Diagnosis("variables", "warn", message, f"unset {names}")
     return Diagnosis("variables", "pass", "none changes torch's cache key")

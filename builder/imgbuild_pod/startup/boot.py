@@ -9,13 +9,18 @@ import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
+from imgbuild_pod import uv_shim
+from imgbuild_pod.manifest import this_image
+from imgbuild_pod.mounts import Mounts
 from imgbuild_pod.startup import shells, sshd
+from imgbuild_pod.volume import copies, nanochat_home
 
 
 def set_up() -> None:
     from imgbuild_pod.startup.greeting import greet
 
     _open_up(shells.container_environment(), ssh=True)
+    _move_in()
     with _surviving("the greeting"):
         greet()
 
@@ -34,6 +39,7 @@ def become(command: list[str]) -> int:
     """Hand the process over to the command, with its signals and exit status."""
     env = shells.container_environment()
     _open_up(env, ssh=bool(sshd.public_keys(env)))
+    _move_in()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
@@ -53,6 +59,19 @@ def _open_up(env: dict[str, str], ssh: bool) -> None:
     if ssh:
         with _surviving("sshd"):
             _say(sshd.start(env))
+
+
+def _move_in() -> None:
+    with _surviving("putting the workloads on the volume"):
+        manifest, volume = this_image(), Mounts.here().volume()
+        if manifest and volume:
+            copies.make(manifest, volume)
+        if manifest and "nanochat" in manifest.sources:
+            if volume:
+                nanochat_home.link(volume)
+            # One of its scripts activates .venv without making it.
+            if os.access(folder := copies.folder("nanochat", volume), os.W_OK):
+                uv_shim.point_at_the_image(folder)
 
 
 @contextlib.contextmanager

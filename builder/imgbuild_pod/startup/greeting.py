@@ -8,29 +8,37 @@ from pathlib import Path
 from imgbuild_pod import layout
 from imgbuild_pod.doctor.checkup import Request, check_up
 from imgbuild_pod.doctor.diagnosis import Diagnosis, blockers
+from imgbuild_pod.job.choosing import shorthand
 from imgbuild_pod.manifest import Manifest, this_image
+from imgbuild_pod.mounts import Mounts, is_within
+from imgbuild_pod.volume import copies
 
 
 def greet() -> None:
     manifest = this_image()
-    about = introduction(manifest) if manifest else ""
+    about = introduction(manifest, Mounts.here().volume()) if manifest else ""
     _save(about + "The machine is being checked. `imgbuild doctor` shows the result.\n")
     greeting = about + verdict(check_up(Request(timeout=120)))
     _save(greeting)
     print(greeting, end="", flush=True)
 
 
-def introduction(manifest: Manifest) -> str:
+def introduction(manifest: Manifest, volume: str | None) -> str:
     build = f"CUDA {manifest.cuda}, {manifest.arch}" if manifest.cuda else "CPU only"
     lines = [f"{manifest.tag}: Python {manifest.python}, torch {manifest.torch}, {build}"]
     for run in manifest.runs:
-        devices: dict[str, list[str]] = {}
-        for name in (entry.device.name for entry in manifest.warm if entry.run == run.id):
-            warmed = manifest.as_warmed(run, name)
-            devices.setdefault(warmed.training or warmed.command, []).append(name)
-        for command, names in (devices or {run.training or run.command: []}).items():
-            lines.append(f"Warm on {', '.join(names)}:" if names else "Not warm:")
-            lines.append(f"  cd {layout.WORKLOADS}/{run.workload} && {command}")
+        devices = ", ".join(entry.device.name for entry in manifest.warm if entry.run == run.id)
+        lines.append(
+            f"  {shorthand(manifest, run)}    # {f'warm on {devices}' if devices else 'cold'}"
+        )
+    for workload in manifest.sources:
+        folder = copies.folder(workload, volume)
+        if volume and is_within(str(folder), volume):
+            is_older = copies.is_from_another_image(manifest, workload, folder)
+            origin = f" It came from another image: see {layout.WORKLOADS}/{workload}." * is_older
+            lines.append(f"Your own {workload} is in {folder}, and is the one that runs.{origin}")
+        else:
+            lines.append(f"{workload} is in {folder}. With no volume, a restart undoes all work.")
     return "\n".join(lines) + "\n"
 
 

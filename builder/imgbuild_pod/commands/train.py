@@ -1,0 +1,54 @@
+"""Run what was warmed for this pod's cards, through `run`. Unknown flags go to the trainer."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import sys
+
+from imgbuild_pod.commands import run as run_command
+from imgbuild_pod.errors import InputError
+
+PASSES_ON = True
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--depth", type=int, help="which of nanochat's depths")
+    parser.add_argument("--stage", choices=["base", "sft"], help="default: base")
+    parser.add_argument("--workload", metavar="NAME", help="which workload, if there are several")
+    parser.add_argument("--gpus", type=int, metavar="N", help="default: the most that are warm")
+    parser.add_argument("--dry-run", action="store_true", help="only print the plain command")
+    run_command.add_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from imgbuild_pod import cards
+    from imgbuild_pod.job.choosing import Wish, choose
+    from imgbuild_pod.manifest import this_image
+    from imgbuild_pod.mounts import Mounts
+    from imgbuild_pod.process import shell
+    from imgbuild_pod.volume import copies
+
+    manifest = this_image()
+    if not manifest:
+        raise InputError("`imgbuild train` works only inside an image that imgbuild built.")
+    here = cards.present() if manifest.cuda else []
+    chosen = choose(manifest, Wish(args.workload, args.depth, args.stage, args.gpus), here)
+    if chosen.gpu_count < len(here):
+        print(f"imgbuild: this uses {chosen.gpu_count} of {len(here)} GPUs.", file=sys.stderr)
+
+    folder = copies.folder(chosen.workload, Mounts.here().volume())
+    line = " ".join([chosen.full_command, *map(shlex.quote, args.passed_on)])
+    if chosen.gpu_count < len(here) and not chosen.training:  # it may take all that it can see
+        line = f"export CUDA_VISIBLE_DEVICES={_first_gpus(chosen.gpu_count)} && {line}"
+    print(f"cd {shlex.quote(str(folder))} && {line}", flush=True)
+    if args.dry_run:
+        return 0
+    os.chdir(folder)
+    return run_command.start(shell(line), args)
+
+
+def _first_gpus(count: int) -> str:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
+    return shlex.quote(",".join(visible.split(",")[:count]))

@@ -1,0 +1,56 @@
+"""Picks, among what an image has warm, the run that `imgbuild train` was asked for."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+
+from imgbuild_pod.errors import InputError
+from imgbuild_pod.manifest import Manifest, Run
+
+
+@dataclass(frozen=True)
+class Wish:
+    workload: str | None = None
+    depth: int | None = None
+    stage: str | None = None
+    gpus: int | None = None
+
+
+def choose(manifest: Manifest, wish: Wish, cards: list[str]) -> Run:
+    """On as many of the cards as anything was warmed for, and at their batch size."""
+    if not manifest.runs:
+        raise InputError("this image has no workload. Use `imgbuild run -- COMMAND`.")
+    asked = [
+        run
+        for run in manifest.runs
+        if wish.workload in (None, run.workload)
+        and wish.depth in (None, run.depth)
+        and wish.gpus in (None, run.gpu_count)
+        and (run.stage or "base") == (wish.stage or "base")
+    ]
+    menu = "".join(f"\n  {shorthand(manifest, run)}" for run in manifest.runs)
+    if not asked:
+        raise InputError(f"nothing like that was warmed. This image has:{menu}")
+    if len({(run.workload, run.depth) for run in asked}) > 1:
+        raise InputError(f"say which:{menu}")
+    fitting = [run for run in asked if run.gpu_count <= max(len(cards), 1)]
+    if not fitting:
+        fewest = min(run.gpu_count for run in asked)
+        raise InputError(f"that was warmed for {fewest} GPUs, and this pod has {len(cards)}.")
+    run = max(fitting, key=lambda run: run.gpu_count)
+    return manifest.as_warmed(run, cards[0] if cards else None)
+
+
+def shorthand(manifest: Manifest, run: Run) -> str:
+    """The shortest `imgbuild train` that names this run."""
+    words = ["imgbuild", "train"]
+    if run.depth:
+        words += ["--depth", str(run.depth)]
+    elif len({each.workload for each in manifest.runs}) > 1:
+        words += ["--workload", run.workload]
+    if run.stage not in (None, "base"):
+        words += ["--stage", str(run.stage)]
+    if len(manifest.gpu_counts) > 1:
+        words += ["--gpus", str(run.gpu_count)]
+    return shlex.join(words)

@@ -1,0 +1,119 @@
+"""Stands in front of uv, so that a workload's own set-up lines keep the baked environment.
+
+In a workload's project, wherever it is checked out, `uv venv` makes a .venv that only points at
+that environment, and `uv sync` adds what is missing and removes nothing. All else is uv's own.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from typing import NoReturn
+
+from imgbuild_pod import layout
+
+_UV = f"{layout.PREFIX}/bin/uv"
+_ACTIVATE = f"""\
+# Written by imgbuild. The environment is the image's own, whose torch the caches were made with.
+export PATH={layout.SHIMS}:{layout.PREFIX}/bin:$PATH UV_SYSTEM_PYTHON=1
+deactivate() {{ :; }}
+"""
+_FIXED = ("torch", "triton", "flash-attn")
+
+
+def main(arguments: list[str]) -> int:
+    command, project = arguments[0] if arguments else "", _workload_project()
+    asks_for_help = command != "run" and {"-h", "--help"} & set(arguments)
+    if not project or asks_for_help or os.environ.get("IMGBUILD_UV") == "stock":
+        return _become_uv(arguments)
+    if command == "run":
+        os.environ.update(UV_PROJECT_ENVIRONMENT=layout.PREFIX, UV_NO_SYNC="1")
+    elif command in ("add", "remove"):  # they edit pyproject.toml, and `uv sync` does the rest
+        os.environ.update(UV_FROZEN="1")
+        return subprocess.call([_UV, *arguments]) or _sync(project, [])
+    elif command == "sync":
+        return _sync(project, _values("--extra", arguments))
+    elif command == "venv" and _is_for_dot_venv(arguments):
+        point_at_the_image(project)
+        return 0
+    return _become_uv(arguments)
+
+
+def point_at_the_image(project: Path) -> None:
+    """A folder, never a link: `rm -rf .venv/` would follow one."""
+    scripts = project / ".venv/bin"
+    if _is_real_environment(project):
+        return
+    scripts.mkdir(parents=True, exist_ok=True)
+    (project / ".venv/.gitignore").write_text("*\n")
+    (scripts / "activate").write_text(_ACTIVATE)
+    for name in ("python", "python3", "pip", "torchrun"):
+        if not os.path.lexists(scripts / name):
+            (scripts / name).symlink_to(f"{layout.PREFIX}/bin/{name}")
+
+
+def _sync(project: Path, extras: list[str]) -> int:
+    point_at_the_image(project)
+    _say("the baked environment stands in for .venv. Only missing packages are added to it")
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as overrides:
+        installed = (
+            d for d in metadata.distributions() if d.metadata["Name"].replace("_", "-") in _FIXED
+        )
+        overrides.writelines(f"{d.metadata['Name']}=={d.version}\n" for d in installed)
+        overrides.flush()
+        return subprocess.call(
+            [
+                *(_UV, "pip", "install", f"--python={layout.PREFIX}/bin/python"),
+                *("--no-config", "--no-sources", f"--overrides={overrides.name}"),
+                *(f"--extra={extra}" for extra in extras),
+                f"--requirements={project}/pyproject.toml",
+            ]
+        )
+
+
+def _workload_project() -> Path | None:
+    """The project that uv would find here, if it has the name of a baked workload's."""
+    here = Path.cwd()
+    project = next((f for f in (here, *here.parents) if (f / "pyproject.toml").is_file()), None)
+    baked = {_name(file) for file in Path(layout.WORKLOADS).glob("*/pyproject.toml")} - {None}
+    if not project or _name(project / "pyproject.toml") not in baked:
+        return None
+    if _is_real_environment(project):
+        _say(f"{project}/.venv has a torch of its own, and no baked cache. Remove it to have one")
+        return None
+    return project
+
+
+def _is_real_environment(project: Path) -> bool:
+    return (project / ".venv/pyvenv.cfg").exists()
+
+
+def _name(pyproject: Path) -> str | None:
+    table = re.search(
+        r"(?ms)^\[project\]\s*$(.*?)(?=^\[|\Z)", pyproject.read_text("utf-8", "replace")
+    )
+    name = table and re.search(r"""(?m)^name\s*=\s*["'](.+?)["']""", table[1])
+    return name[1] if name else None
+
+
+def _is_for_dot_venv(arguments: list[str]) -> bool:
+    pythons = _values("--python", arguments) + _values("-p", arguments)
+    return all(word.startswith("-") or word in (".venv", *pythons) for word in arguments[1:])
+
+
+def _values(flag: str, arguments: list[str]) -> list[str]:
+    words = [part for word in arguments for part in word.split("=", 1)]
+    return [value for word, value in zip(words, words[1:]) if word == flag]
+
+
+def _become_uv(arguments: list[str]) -> NoReturn:
+    os.execv(_UV, [_UV, *arguments])
+
+
+def _say(text: str) -> None:
+    print(f"imgbuild: {text}.", file=sys.stderr, flush=True)

@@ -1,0 +1,50 @@
+"""Gives each workload a checkout on the volume, to edit. It is made once and never overwritten."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from imgbuild_pod import layout
+from imgbuild_pod.manifest import Manifest
+
+_SOURCE = ".git/imgbuild-source"
+
+
+def folder(workload: str, volume: str | None) -> Path:
+    """Where to run it from."""
+    if volume and Path(volume, workload).is_dir():
+        return Path(volume, workload)
+    return Path(layout.WORKLOADS, workload)
+
+
+def make(manifest: Manifest, volume: str) -> None:
+    for workload, source in manifest.sources.items():
+        target = Path(volume, workload)
+        if os.path.lexists(target):
+            continue
+        with tempfile.TemporaryDirectory(prefix=".imgbuild-", dir=volume) as scratch:
+            copy = Path(scratch, workload)
+            shutil.copytree(Path(layout.WORKLOADS, workload), copy, symlinks=True)
+            _commit(copy, source)
+            try:
+                copy.rename(target)
+            except OSError:
+                if not target.exists():  # or else another pod on this volume was quicker
+                    raise
+
+
+def is_from_another_image(manifest: Manifest, workload: str, copy: Path) -> bool:
+    record = copy / _SOURCE
+    return record.is_file() and record.read_text() != manifest.sources[workload]
+
+
+def _commit(copy: Path, source: str) -> None:
+    """So that `git diff` shows the user's edits."""
+    git = ["git", "-c", "user.name=imgbuild", "-c", "user.email=", "-c", f"safe.directory={copy}"]
+    for step in (["init"], ["add", "--all"], ["commit", "--message", f"As baked, from {source}"]):
+        subprocess.run([*git, *step], cwd=copy, capture_output=True, check=True)
+    (copy / _SOURCE).write_text(source)

@@ -1,0 +1,14 @@
+# nanochat's runs/speedrun.sh as it stands: depth 24 in FP8 on eight H100s, and then SFT.
+version: 1
+name: speedrun
+matrix: {python: 3.11, cuda: 12.8, torch: 2.9.1, arch: sm90}
+gpus: [H100 SXM]
+flash_attn: {version: 2.8.3, head_dims: [128], dtypes: [bf16], disable: [dropout, alibi, softcap]}
+
+workloads:
+  nanochat:
+    stages: [base, sft]
+    depths:
+      - depth: 24
+        gpu_counts: [8]
+        args: --target-param-data-ratio=8 --device-batch-size=16 --fp8
