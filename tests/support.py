@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -120,6 +121,23 @@ def docker(*arguments, **options):
     return subprocess.run(
         ["docker", *map(str, arguments)], capture_output=True, text=True, **options
     )
+
+
+def output(container):
+    logs = docker("logs", container)
+    return logs.stdout + logs.stderr
+
+
+@contextmanager
+def started(*arguments):
+    container = docker("run", "--detach", "--network=none", *arguments, check=True).stdout.strip()
+    try:
+        wait_for(
+            lambda: "blocker was found" in output(container) or "Don't train" in output(container)
+        )
+        yield container
+    finally:
+        docker("rm", "--force", "--volumes", container)
 
 
 def tags_of(repository):

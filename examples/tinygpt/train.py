@@ -52,6 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--depth", type=int, default=2)
+    parser.add_argument("--save", type=Path, help="a checkpoint, which is resumed if it is there")
     args = parser.parse_args()
 
     rank = int(os.environ.get("LOCAL_RANK", 0))
@@ -60,7 +61,10 @@ def main() -> None:
     if device == "cuda":
         torch.cuda.set_device(rank)
     windows = torch.tensor(list(Path(__file__).read_bytes())).unfold(0, CONTEXT + 1, 1)
-    model = TinyGPT(args.depth).to(device)
+    model = plain = TinyGPT(args.depth).to(device)
+    if args.save and args.save.exists():
+        plain.load_state_dict(torch.load(args.save, map_location=device))
+        print(f"resumed from {args.save}")
     if distributed.is_torchelastic_launched():
         distributed.init_process_group("nccl" if device == "cuda" else "gloo")
         model = nn.parallel.DistributedDataParallel(model)
@@ -75,6 +79,9 @@ def main() -> None:
         optimizer.zero_grad()
         seconds = time.monotonic() - started
         print(f"step {step} on {device}: loss {loss.item():.4f} ({seconds:.2f} s)", flush=True)
+        if args.save and rank == 0 and (step % 100 == 0 or step == args.steps):
+            torch.save(plain.state_dict(), partial := args.save.with_suffix(".partial"))
+            partial.replace(args.save)
     if distributed.is_initialized():
         distributed.destroy_process_group()
 

@@ -47,7 +47,6 @@ def test_plan_warns_an_arm_host_of_emulation(project, monkeypatch, capsys, machi
     [
         ("--push", "--push is not supported yet"),
         ("matrix.yaml --runner runpod", "--runner runpod is not supported yet"),
-        ("build --warm null", "--warm null is not supported yet"),
         ("--offline --builder far", "--builder is not supported yet"),
         ("plan --github", "--github is not supported yet"),
         ("templates", "not supported yet"),

@@ -82,11 +82,6 @@ def test_a_workload_that_could_never_be_warm_is_refused_before_building(project)
 @pytest.mark.parametrize(
     "setting",
     [
-        "flash_attn: 2.8.3",
-        "flash_attn: {version: 2.8.3}",
-        "workloads: {nanochat: {depths: 12, stages: [base, sft]}}",
-        "workloads: {nanochat: {depths: 12, gpu_counts: [1, 8]}}",
-        "workloads: {nanochat: {depths: [{depth: 24, gpu_counts: 8}]}}",
         "packages: ['tool @ git+https://token@example.com/tool']",
     ],
 )
@@ -117,7 +112,7 @@ def test_a_setting_that_is_not_built_yet_is_refused(project, setting):
         ("workloads: {nanochat: }", "nanochat needs `depths`"),
         ("workloads: {nanochat: {depths: [2, 2]}}", "depth 2 is listed twice"),
         ("workloads: {nanochat: {depths: 2, args: --depth=4}}", "can't set --depth"),
-        ("workloads: {nanochat: {depths: 2, args: --max-seq-len=long}}", "invalid int value"),
+        ("workloads: {nanochat: {depths: 2, args: --max-seq-len=long}}", "is not a whole number"),
         ("workloads: {nanochat: {depths: 2, command: ls}}", "has its own `command`"),
         ("workloads: {nanochat: {dephts: 2}}", "Did you mean `depths`?"),
         ("workloads: {mine: {source: .}}", "needs a `command`"),

@@ -2,10 +2,9 @@
 
 import json
 import shlex
-from contextlib import contextmanager
 
 import pytest
-from support import CPU_CELL, docker, wait_for
+from support import CPU_CELL, docker, output, started
 
 from imgbuild_pod import layout
 
@@ -35,23 +34,6 @@ def keys(image, tmp_path_factory):
         "run", "--rm", "--network=none", f"-v{folder}:/keys", image, "sh", "-c", make, check=True
     )
     return folder
-
-
-def output(container):
-    logs = docker("logs", container)
-    return logs.stdout + logs.stderr
-
-
-@contextmanager
-def started(*arguments):
-    container = docker("run", "--detach", "--network=none", *arguments, check=True).stdout.strip()
-    try:
-        wait_for(
-            lambda: "blocker was found" in output(container) or "Don't train" in output(container)
-        )
-        yield container
-    finally:
-        docker("rm", "--force", "--volumes", container)
 
 
 @pytest.fixture(scope="module", params=["runpod", "vast"])
@@ -106,7 +88,7 @@ def test_ssh_shells_see_the_containers_variables(ssh):
     login = ssh("-tt", typed=f"{show}; exit\n").stdout
     assert expected in login
     assert login.count(f"{CPU_CELL}: Python 3.11, torch 2.13.0") == 1
-    assert f"cd {layout.WORKLOADS}/tiny && python train.py fine" in login
+    assert "Your own tiny is in /workspace/tiny" in login
 
 
 def test_only_the_given_key_logs_in_and_no_password_is_offered(ssh):

@@ -143,13 +143,13 @@ def counted(image, variables, *options):
 def test_the_cache_hits_for_another_user_and_thread_count(first):
     counts, said = counted(first["image"], "OMP_NUM_THREADS=1", "--user=nobody")
     assert counts == {"hit": 1, "miss": 0}
-    assert "starts cold" not in said
+    assert "missed the cache" not in said
 
 
 def test_a_processor_with_fewer_features_starts_cold_and_says_so(first):
     counts, said = counted(first["image"], "ATEN_CPU_CAPABILITY=default")
     assert counts == {"hit": 0, "miss": 1}
-    assert "torch.compile starts cold" in said
+    assert "is compiling, most likely because of ATEN_CPU_CAPABILITY" in said
 
 
 def test_adding_a_run_warms_only_that_run(project):

@@ -1,0 +1,85 @@
+import pytest
+from support import ONE_GPU_CELL, ROOT
+
+from imgbuild.matrix.planning import load_plan
+
+
+def runs(project, settings, cell=ONE_GPU_CELL):
+    (cell,) = project.plan(cell, f"workloads: {{nanochat: {{{settings}}}}}").cells
+    return {run.id: run for run in cell.runs}
+
+
+def sizes(run):
+    return [each.batch_size for each in (run, *run.smaller)]
+
+
+def test_each_depth_stage_and_gpu_count_is_a_run_launched_as_users_launch_it(project):
+    found = runs(
+        project,
+        "stages: [sft, base], depths: [12, {depth: 24, gpu_counts: 8, stages: base, args: --fp8}]",
+    )
+    assert {name: run.training for name, run in found.items()} == {
+        "nanochat-d12": "python -m scripts.base_train --depth=12 --device-batch-size=32",
+        "nanochat-d12-sft": "python -m scripts.chat_sft --model-tag=d12 --device-batch-size=32",
+        "nanochat-d24-8gpus": "torchrun --standalone --nproc_per_node=8 -m scripts.base_train -- "
+        "--depth=24 --fp8 --device-batch-size=32",
+    }
+    assert all(run.command.startswith(run.training) for run in found.values())
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected", "shrinks"),
+    [
+        ("depths: 12", [32, 16, 8, 4, 2, 1], True),
+        ("depths: 12, args: --device-batch-size 4", [4, 2, 1], False),
+        ("depths: 12, args: --total-batch-size=49152", [24, 12, 8, 6, 4, 3, 2, 1], True),
+        ("depths: 2, gpu_counts: 8", [8, 4, 2, 1], True),  # its own total batch is 2^17 there
+    ],
+)
+def test_only_batches_that_divide_the_total_are_tried(project, settings, expected, shrinks):
+    (run,) = runs(project, settings).values()
+    assert (sizes(run), run.shrinks) == (expected, shrinks)
+    assert {each.id for each in run.smaller} == {run.id}
+    assert sizes(run.within(2)) == ([2, 1] if shrinks else expected)
+
+
+@pytest.mark.parametrize("settings", ["gpu_counts: 3", "args: --device-batch-size=24"])
+def test_a_batch_that_nanochat_would_refuse_is_refused_first(project, settings):
+    (error,) = project.errors(ONE_GPU_CELL, f"workloads: {{nanochat: {{depths: 12, {settings}}}}}")
+    assert "total batch of 524,288 tokens is no multiple" in error
+
+
+def test_a_cpu_cell_takes_no_notice_of_gpu_counts(project):
+    cell = "matrix: {python: 3.11, torch: 2.13.0, arch: cpu}\n"
+    assert list(runs(project, "depths: 2, gpu_counts: [2, 8]", cell)) == ["nanochat-d2"]
+
+
+@pytest.mark.parametrize(
+    ("stack", "rest", "said"),
+    [
+        ("12.8, torch: 2.9.1, arch: sm86", "gpus: A40", None),
+        ("12.8, torch: 2.9.1, arch: sm86", "", "`gpus` names none"),
+        ("12.1, torch: 2.3.0, arch: sm86", "gpus: A40", "the null device is for torch"),
+        ("12.8, torch: 2.9.1, arch: sm103", "gpus: B300", "`imgbuild doctor --card`"),
+        (
+            "12.8, torch: 2.9.1, arch: sm86",
+            "gpus: A40\nenv: {TORCHINDUCTOR_MAX_AUTOTUNE: 1}",
+            "fake",
+        ),
+    ],
+)
+def test_plan_says_which_cells_need_a_real_gpu(project, stack, rest, said):
+    workload = "workloads: {mine: {source: ., command: python train.py}}\n"
+    (cell,) = project.plan(f"matrix: {{python: 3.11, cuda: {stack}}}\n", workload, rest).cells
+    assert bool(cell.null_cards) == (not said) == (not cell.notes)
+    assert not said or said in project.run("plan").out
+
+
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("examples/*/matrix.yaml")), ids=lambda f: f.parent.name
+)
+def test_each_example_plans_and_needs_no_gpu_to_build(file):
+    plan = load_plan(file)
+    assert plan.cells
+    assert not plan.skipped
+    assert not any(cell.notes for cell in plan.cells)

@@ -1,0 +1,94 @@
+"""The example trainer on a pod with a volume: edited, trained, killed, and started again."""
+
+import shlex
+import shutil
+import uuid
+
+import pytest
+from support import CPU_CELL, ROOT, docker, output, started, wait_for
+
+from imgbuild_pod import layout
+
+pytestmark = pytest.mark.engine
+
+PROJECT = '[project]\nname = "tinygpt"\nversion = "1"\ndependencies = ["numpy", "torch==2.9.1"]\n'
+NO_COMPILING = '#!/bin/sh\ncase "$*" in -v|--version) exec /usr/bin/g++ "$@";; esac; exit 1'
+TRAIN = "imgbuild train --ignore disk --save model.pt"
+
+
+@pytest.fixture(scope="module")
+def image(workbench):
+    shutil.copytree(ROOT / "examples/tinygpt", workbench.folder / "tinygpt")
+    workbench.write("tinygpt/pyproject.toml", PROJECT)
+    workbench.matrix("""
+        matrix: {python: 3.11, torch: 2.13.0, arch: cpu}
+        workloads: {tinygpt: {source: tinygpt, command: python train.py --depth 1 --steps 2}}
+    """)
+    workbench.start_from_the_shipped_lock(CPU_CELL)
+    result = workbench.run("--until", "warm", "--json")
+    assert result.status == 0, result.err
+    return result.cell["image"]
+
+
+@pytest.fixture
+def volume():
+    name = f"imgbuild-test-{uuid.uuid4().hex[:8]}"
+    yield f"--volume={name}:/workspace"
+    docker("volume", "rm", name)
+
+
+def shell(pod, script):
+    done = docker("exec", pod, "bash", "-c", script)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_an_edit_its_checkpoint_and_its_cache_outlive_a_killed_container(image, volume):
+    with started(volume, image) as pod:
+        assert "  imgbuild train    # warm on " in output(pod)
+        unedited = shell(pod, "imgbuild train --ignore disk")
+        assert unedited.startswith("cd /workspace/tinygpt && python train.py --depth 1 --steps 2\n")
+        assert "compile cache: 2 hits, 0 misses" in unedited
+
+        shell(pod, "sed -i 's/nn.GELU()/nn.SiLU()/' /workspace/tinygpt/train.py")
+        docker("exec", "--detach", pod, "sh", "-c", f"{TRAIN} --steps 999999 > /log 2>&1")
+        wait_for(lambda: docker("exec", pod, "grep", "step 400 ", "/log").stdout, seconds=300)
+        assert shell(pod, "grep -c 'missed the cache and is compiling' /log") == "1\n"
+        newest_pack = "$(ls -t /workspace/.imgbuild/*/*/*/*.tar | head -1)"
+        unsaved = f"find {layout.CACHES} -name '*.so' -newer {newest_pack}"
+        wait_for(lambda: not shell(pod, unsaved))
+        docker("kill", pod, check=True)
+
+    with started(volume, image) as pod:
+        assert "+            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.SiLU()" in shell(
+            pod, "cd /workspace/tinygpt && git diff"
+        )
+        # Asking g++ for its version compiles nothing. Anything else that it is asked now fails.
+        shell(
+            pod, f"printf '%s' {shlex.quote(NO_COMPILING)} | install /dev/stdin /usr/local/bin/g++"
+        )
+        again = shell(pod, TRAIN)
+        assert "resumed from model.pt" in again
+        assert "compile cache: 2 hits, 0 misses" in again
+        assert "missed the cache" not in again
+
+
+def test_a_projects_own_set_up_lines_keep_the_baked_environment(image):
+    script = f"""
+        set -e
+        cp -r {layout.WORKLOADS}/tinygpt /tmp/clone && cd /tmp/clone
+        before=$(uv pip freeze --system --quiet)
+        [ -d .venv ] || uv venv
+        uv sync
+        source .venv/bin/activate
+        [ "$(uv pip freeze --quiet)" = "$before" ]
+        python -c 'import numpy; print(numpy.__file__)'
+        uv run python -c 'import sys; print(sys.prefix)'
+        mkdir /tmp/other && cd /tmp/other && uv venv --quiet && ls .venv/pyvenv.cfg
+    """
+    done = docker("run", "--rm", "--network=none", image, "env", "-i", "bash", "-c", script)
+    assert done.stdout.splitlines() == [
+        f"{layout.PREFIX}/lib/python3.11/site-packages/numpy/__init__.py",
+        layout.PREFIX,
+        ".venv/pyvenv.cfg",
+    ], done.stderr
