@@ -25,12 +25,11 @@ matrix:
       arch: sm80
       alias: llm-py311-cu121
       exclude_newer: 2024-06-01
-      packages: [transformers, datasets, accelerate, trl, peft, bitsandbytes, wandb, einops, sentencepiece]
+      packages: [torchvision, torchaudio, transformers, datasets, accelerate, trl, peft, deepspeed,
+                 bitsandbytes, wandb, einops, sentencepiece, protobuf]
       flash_attn: 2.5.8
+      nvcc: true  # deepspeed compiles its ops on first use
       workloads: {}
-      smoke:
-        commands:
-          - python -c 'from transformers import LlamaForCausalLM; from trl import SFTTrainer'
 
 gpus: [A100 SXM, A40, RTX 4090, H100 SXM]
 

@@ -44,8 +44,7 @@ def toolchain(shipped_lock, tmp_path_factory):
     from imgbuild.progress import Progress
 
     folder, store = tmp_path_factory.mktemp("toolchain"), Store.default()
-    (installer,) = (p for p in shipped_lock.conda if p.name == conda.INSTALLER)
-    packages = shipped_lock.toolchain.packages
+    installer, *packages = shipped_lock.toolchain_with_installer
     fetch([installer, *packages], conda.locate, store, Progress())
     files = [folder / package.subdir / package.file for package in packages]
     for package, file in zip(packages, files, strict=True):

@@ -2,21 +2,24 @@
 
 import json
 from collections.abc import Generator, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from imgbuild.errors import NoDeviceError
-from imgbuild.files import holds, write_atomically
+from imgbuild.files import fingerprint, holds, write_atomically
 from imgbuild.image import base, disk, render
 from imgbuild.image.building import Builder, Built
 from imgbuild.image.engine import Engine, Image
-from imgbuild.image.forging import Forged, built_wheels
+from imgbuild.image.forging import Forge, Forged
 from imgbuild.image.workshop import Workshop
-from imgbuild.lock.formats import LockedFile
+from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
 from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Plan
+from imgbuild.native import exporting, installing, prefix
 from imgbuild.outcome import Outcome
 from imgbuild.progress import Progress
 from imgbuild.release import gate
@@ -58,12 +61,13 @@ class Pipeline:
         self._options = options
         self._progress = Progress()
         self._store = Store.default()
+        self._shop = Workshop(None, self._store, self._progress, options.no_cache)
         sources = Sources(plan, options.clones, self._store)
         self._locker = Locker(plan, sources, self._store, options.upgrade)
 
     def run(self) -> list[Outcome]:
         if self._options.until not in ("lock", "render"):
-            self._open_workshop()
+            self._check_the_engine()
         outcomes = []
         for cell in self._plan.cells:
             outcome = Outcome(cell.id, self._progress)
@@ -76,18 +80,41 @@ class Pipeline:
 
     def export_wheels(self, folder: Path) -> tuple[list[Outcome], list[tuple[str, Forged]]]:
         """Build the wheels alone, and no image."""
-        self._open_workshop()
         outcomes, exported = [], []
-        for cell in (cell for cell in self._plan.cells if cell.flash_attn):
+        for cell in self._plan.cells:
             outcomes.append(outcome := Outcome(cell.id, self._progress))
-            with outcome.recording(), outcome.stage("build") as stage:
-                lock, _ = self._locker.lock(cell)
-                builder = Builder(self._shop, self._bases, cell, lock)
-                for forged in built_wheels(self._shop, builder, cell, lock):
+            with outcome.recording():
+                for forged in self._lock_and_forge(cell, outcome)[1]:
                     self._store.copy_out(forged.wheel.sha256, folder / forged.wheel.file)
                     exported.append((cell.id, forged))
-                    stage.reused = not forged.account
         return outcomes, exported
+
+    def create_environment(self, cell: Cell, folder: Path) -> Outcome:
+        prefix.require_a_fitting_machine()
+        prefix.require_ours(folder)
+        outcome = Outcome(cell.id, self._progress)
+        with outcome.recording():
+            lock, forged = self._lock_and_forge(cell, outcome)
+            wheels = [each.wheel for each in forged]
+            inputs = fingerprint(lock, wheels, installing.variables(cell, folder))
+            is_there = prefix.holds(folder, inputs)
+            with nullcontext() if is_there else prefix.making(folder, inputs):
+                with outcome.stage("install") as stage:
+                    stage.reused = is_there
+                    if not is_there:
+                        installing.install(self._shop, cell, lock, wheels, folder)
+                with outcome.stage("verify"):
+                    manifest = render.manifest(cell, lock, wheels, {})
+                    installing.check(self._shop, cell, manifest, folder)
+        return outcome
+
+    def export_environment(self, cell: Cell, folder: Path) -> Outcome:
+        exporting.require_ours(folder)
+        outcome = Outcome(cell.id, self._progress)
+        with outcome.recording():
+            lock, forged = self._lock_and_forge(cell, outcome)
+            exporting.export(cell, lock, [each.wheel for each in forged], self._store, folder)
+        return outcome
 
     def stale_files(self) -> list[Path]:
         """What `render` would change. Needs no network and no engine."""
@@ -118,9 +145,9 @@ class Pipeline:
 
         shop = self._shop
         with outcome.stage("build") as stage:
-            builder = Builder(shop, self._bases, cell, lock)
+            builder = Builder(shop, self._plan, cell, lock)
             environment = builder.environment()
-            wheels = [forged.wheel for forged in built_wheels(shop, builder, cell, lock)]
+            wheels = [forged.wheel for forged in self._forge(builder, cell, lock)]
             archives = self._locker.archives(cell, lock)
             manifest = render.manifest(cell, lock, wheels, archives)
             cold = Unbaked(builder, wheels, archives, manifest)
@@ -175,17 +202,26 @@ class Pipeline:
         yield "smoke"
         return earned
 
-    def _open_workshop(self) -> None:
-        engine = Engine()
-        engine.require_buildx()
+    def _lock_and_forge(self, cell: Cell, outcome: Outcome) -> tuple[CellLock, list[Forged]]:
+        with outcome.stage("lock") as stage:
+            lock, stage.reused = self._locker.lock(cell)
+        with outcome.stage("build") as stage:
+            forged = self._forge(Builder(self._shop, self._plan, cell, lock), cell, lock)
+            stage.reused = not any(each.account for each in forged)
+        return lock, forged
+
+    def _forge(self, builder: Builder, cell: Cell, lock: CellLock) -> list[Forged]:
+        fetch_source = partial(self._locker.fetch_source, cell, lock, self._progress)
+        return Forge(self._shop, builder, cell, lock, fetch_source).wheels()
+
+    def _check_the_engine(self) -> None:
+        engine = self._shop.engine
         disk.require_room(disk.SMALL_BUILD, self._store.root, engine, None)
         if engine.has_classic_store:
             self._progress.say(
                 "note: this engine has Docker's classic image store, which works, "
                 "but can't promise the same bytes from the same locks."
             )
-        self._shop = Workshop(engine, self._store, self._progress, self._options.no_cache)
-        self._bases = base.Bases(self._plan, engine, self._store)
 
     def _dockerfile(self, cell: Cell) -> Path:
         return self._plan.images / cell.id / "Dockerfile"

@@ -37,13 +37,13 @@ def main(order_path: str, out: str) -> None:
 
 def amended(given: dict[str, Any], order: Order) -> dict[str, Any]:
     (extension,) = given["ext_modules"]
-    trim = Trim.of(order.version)
+    trim = Trim.of(order.flash_attn)
     _trim_sources(extension, trim)
     _set_flags(extension, trim, order.arch)
     torch = metadata.version("torch").partition("+")[0]
     return {
         **given,
-        "version": order.version,
+        "version": order.flash_attn,
         # Upstream also installs a top-level `hopper`, whose kernels are not in the sdist.
         "packages": [name for name in given["packages"] if name.startswith("flash_attn")],
         "install_requires": [f"torch=={torch}", "einops"],

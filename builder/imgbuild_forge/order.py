@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
 @dataclass(frozen=True)
 class Order:
-    source: str  # an sdist's file name, beside the order
-    version: str  # the wheel's, whose local part names the trim
-    arch: int
+    source: str  # an archive's file name, beside the order
+    subdirectory: str | None = None  # the project's folder in it. An sdist has just one
+    env: dict[str, str] = field(default_factory=dict)
+    # For flash-attn: the wheel's version, whose local part names the trim, and the one arch.
+    flash_attn: str = ""
+    arch: int = 0
     most_jobs: int | None = None
 
     @classmethod

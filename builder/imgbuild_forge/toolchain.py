@@ -11,14 +11,14 @@ SITE_PACKAGES = "IMGBUILD_SITE_PACKAGES"
 
 
 def environment(toolchain: Path, work: Path) -> dict[str, str]:
-    site, cuda, compiler = work / "site-packages", work / "cuda", work / "g++"
+    site, compiler = work / "site-packages", work / "g++"
     site.symlink_to(sysconfig.get_paths()["platlib"])
     compiler.symlink_to(toolchain / "bin/ccache")
-    _arrange_cuda_home(toolchain, cuda)
+    has_nvcc = (toolchain / "bin/nvcc").exists()
     return {
         SITE_PACKAGES: str(site),
         "PATH": f"{os.environ['PATH']}:{toolchain}/bin",
-        "CUDA_HOME": str(cuda),
+        **({"CUDA_HOME": _cuda_home(toolchain, work / "cuda")} if has_nvcc else {}),
         # cuBLAS and the like, whose headers torch's own include, come in its wheels.
         "CPATH": ":".join(map(str, sorted(site.glob("nvidia/*/include")))),
         "CXX": str(compiler),
@@ -35,7 +35,7 @@ def environment(toolchain: Path, work: Path) -> dict[str, str]:
     }
 
 
-def _arrange_cuda_home(toolchain: Path, home: Path) -> None:
+def _cuda_home(toolchain: Path, home: Path) -> str:
     """In NVIDIA's own layout, which torch expects."""
     home.mkdir()
     target = toolchain / "targets/x86_64-linux"
@@ -44,3 +44,4 @@ def _arrange_cuda_home(toolchain: Path, home: Path) -> None:
     (home / "bin").mkdir()
     (home / "bin/nvcc").write_text(f'#!/bin/sh\nexec {toolchain}/bin/nvcc "$@"\n')
     (home / "bin/nvcc").chmod(0o755)
+    return str(home)

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from imgbuild_forge.order import Account, Order
 _STATUS = "%f of %t units done: "
 _PROGRESS = re.compile(r"(\d+ of \d+ units done): ")
 _KILLED = re.compile(
-    r"^Killed$|Killed signal terminated|died due to signal 9|code=137|virtual memory exhausted"
+    r"^\s*Killed$|Killed signal terminated|died due to signal 9|code=137|virtual memory exhausted"
 )
 
 
@@ -32,22 +33,39 @@ def main() -> int:
     args = parser.parse_args()
     order = Order.read(args.order)
 
-    source, statistics = args.work / "source", args.work / "ccache.log"
-    source.mkdir(parents=True)
-    unpack = ["tar", "--extract", "--strip-components=1", "--no-same-owner"]
-    subprocess.run([*unpack, "--file", args.order.with_name(order.source)], cwd=source, check=True)
+    project = _unpack(args.order.with_name(order.source), args.work / "source", order.subdirectory)
+    (statistics := args.work / "ccache.log").touch()
     env = {
         **os.environ,
         **toolchain.environment(args.toolchain, args.work),
         "CCACHE_DIR": str(args.objects),
         "CCACHE_STATSLOG": str(statistics),
+        **order.env,
     }
-    command = [sys.executable, "-m", "imgbuild_forge.flash_attn", str(args.order), str(args.out)]
+    if order.flash_attn:
+        command = [
+            sys.executable,
+            "-m",
+            "imgbuild_forge.flash_attn",
+            str(args.order),
+            str(args.out),
+        ]
+    else:
+        alone = ("--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir")
+        command = [sys.executable, "-m", "pip", "wheel", "-v", *alone, f"-w{args.out}", "."]
     at_once = min(jobs.affordable(), order.most_jobs or sys.maxsize)
-    if not persevere(command, source, env, at_once):
+    if not persevere(command, project, env, at_once):
         return 1
     (args.out / "account.json").write_text(json.dumps(asdict(_account(statistics))))
     return 0
+
+
+def _unpack(archive: Path, folder: Path, subdirectory: str | None) -> Path:
+    """The project is always at one path, since that enters ccache's key."""
+    unpacked = folder.with_name("unpacked")
+    shutil.unpack_archive(archive, unpacked)
+    (unpacked if subdirectory is not None else next(unpacked.iterdir())).rename(folder)
+    return folder / (subdirectory or "")
 
 
 def persevere(command: Sequence[str], folder: Path, env: Mapping[str, str], at_once: int) -> bool:
@@ -79,7 +97,7 @@ def _build(command: Sequence[str], folder: Path, env: Mapping[str, str]) -> tupl
     ) as build:
         assert build.stdout
         for line in build.stdout:
-            progress = _PROGRESS.match(line)
+            progress = _PROGRESS.search(line)
             print(progress[1] if progress else line.rstrip(), flush=True)
             killed = killed or bool(_KILLED.search(line))
     return build.returncode, killed or build.returncode == -signal.SIGKILL

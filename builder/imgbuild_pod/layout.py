@@ -1,6 +1,7 @@
 """Where things are in an image. All under /opt, since providers mount a volume over /workspace."""
 
 PREFIX = "/opt/env"
+CUDA_HOME = "/opt/cuda"  # with `nvcc: true`
 WORKLOADS = "/opt/workloads"
 SHIMS = "/opt/imgbuild/bin"  # on PATH before the environment's own programs
 MANIFEST = "/opt/imgbuild/manifest.json"

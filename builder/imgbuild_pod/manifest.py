@@ -93,6 +93,7 @@ class Manifest:
     smoke_timeout: int
     warm: list[Warm] = field(default_factory=list)
     train_seconds: int = 0
+    archs: list[str] = field(default_factory=list)  # all that it serves, of which `arch` is tested
 
     @property
     def gpu_counts(self) -> list[int]:

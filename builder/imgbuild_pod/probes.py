@@ -11,11 +11,12 @@ import os
 import platform
 import sys
 import tempfile
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from imgbuild_pod import flash_attn_checks
+from imgbuild_pod import flash_attn_checks, package_checks
 from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.manifest import Manifest
 from imgbuild_pod.trim import Trim
@@ -62,6 +63,17 @@ def imports(manifest: Manifest) -> str:
                 need_driver.append(module)
     later = f"; left until there is a GPU: {', '.join(need_driver)}" if need_driver else ""
     return f"imported {', '.join(imported)}{later}"
+
+
+def packages(manifest: Manifest, on_a_gpu: bool = False) -> str:
+    found = package_checks.failures(manifest.packages, on_a_gpu)
+    if wrong := [f"{package} ({failure})" for package, failure in found.items() if failure]:
+        raise ProbeError(f"these import, and don't work: {'; '.join(wrong)}")
+    return f"{', '.join(found)} did some work" if found else "no package has a check"
+
+
+def packages_on_the_device(manifest: Manifest) -> str:
+    return packages(manifest, on_a_gpu=bool(manifest.cuda))
 
 
 def device(manifest: Manifest) -> str:
@@ -148,11 +160,13 @@ def _modules(package: str) -> list[str]:
     return sorted(namesake or public - _NOT_THE_PACKAGE)
 
 
-PROBES = {
+PROBES: dict[str, Callable[[Manifest], str]] = {
     probe.__name__: probe
     for probe in (
         versions,
         imports,
+        packages,
+        packages_on_the_device,
         device,
         matmul,
         compiler,

@@ -28,11 +28,14 @@ def warm(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterat
     warming.pack(CACHES, layout.CACHE_ARCHIVE)
 
 
+def anywhere(manifest: Manifest) -> list[str]:
+    """The probes that need no device."""
+    flash_attn = ["flash_attn_binary"] if "flash-attn" in manifest.packages else []
+    return ["versions", "imports", "packages", *flash_attn]
+
+
 def verify(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
-    yield probe("versions")
-    yield probe("imports")
-    if "flash-attn" in manifest.packages:
-        yield probe("flash_attn_binary")
+    yield from map(probe, anywhere(manifest))
     card = null.get(NULL_CARD) or next(iter(cards.present()), None)
     for trial in _trials([manifest.as_warmed(run, card) for run in runs], null):
         yield trial.check(trial.breakage() or trial.coldness())
@@ -47,7 +50,7 @@ def smoke(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
 
 
 def _smoke_checks(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
-    yield from map(probe, ("device", "versions", "imports", "matmul"))
+    yield from map(probe, ("device", "versions", "imports", "matmul", "packages_on_the_device"))
     if "flash-attn" in manifest.packages:
         yield from map(probe, ("flash_attn_binary", "flash_attn_numerics"))
     here = cards.present() or [""]

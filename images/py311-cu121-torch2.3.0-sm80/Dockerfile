@@ -49,6 +49,16 @@ RUN --network=none --mount=type=bind,source=wheels/packages,target=/wheels \
     uv pip install --system --no-config --no-index --no-deps --no-cache --compile-bytecode \
         --find-links /wheels --require-hashes -r /wheels/requirements.txt
 
+# nvcc, for packages that compile on first use.
+RUN --network=none --mount=type=bind,source=toolchain,target=/conda --mount=type=tmpfs,target=/root \
+    tar -xjf /conda/micromamba.tar.bz2 -C /var/tmp bin/micromamba \
+    && /var/tmp/bin/micromamba create --yes --quiet --offline --no-rc --always-copy \
+        --root-prefix /root/mamba --prefix /opt/cuda --file /conda/explicit.txt \
+    && rm -r /var/tmp/bin
+RUN --network=none --mount=type=bind,source=nvcc,target=/nvcc \
+    python /nvcc/imgbuild_forge/cuda_home.py /opt/cuda
+ENV CUDA_HOME=/opt/cuda
+
 # An SSH shell loses Docker's PATH, but always has this folder.
 RUN --network=none ln -sf /opt/env/bin/* /usr/local/bin/
 
@@ -58,14 +68,15 @@ FROM ${ENVIRONMENT} AS forge
 RUN --network=none --mount=type=bind,source=toolchain,target=/conda --mount=type=tmpfs,target=/root \
     tar -xjf /conda/micromamba.tar.bz2 -C /var/tmp bin/micromamba \
     && /var/tmp/bin/micromamba create --yes --quiet --offline --no-rc --always-copy \
-        --root-prefix /root/mamba --prefix /toolchain --file /conda/explicit.txt
+        --root-prefix /root/mamba --prefix /toolchain --file /conda/explicit.txt \
+    && rm -r /var/tmp/bin
 # Each object is cached as it is finished, so a build that was killed, or a wider trim, goes on.
 RUN --network=none --mount=type=bind,source=forge,target=/forge \
     --mount=type=bind,source=order,target=/order \
     --mount=type=cache,id=imgbuild-objects,target=/objects \
     uv pip install --quiet --no-config --no-index --no-deps --no-cache --target /needs /order/*.whl \
-    && PYTHONPATH=/forge:/needs python -m imgbuild_forge.wheel --order /order/order.json \
-        --toolchain /toolchain --objects /objects --work /work --out /out \
+    && PATH=/needs/bin:$PATH PYTHONPATH=/forge:/needs python -m imgbuild_forge.wheel \
+        --order /order/order.json --toolchain /toolchain --objects /objects --work /work --out /out \
     && rm -r /needs /work
 
 FROM scratch AS wheel

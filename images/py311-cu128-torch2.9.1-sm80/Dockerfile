@@ -58,14 +58,15 @@ FROM ${ENVIRONMENT} AS forge
 RUN --network=none --mount=type=bind,source=toolchain,target=/conda --mount=type=tmpfs,target=/root \
     tar -xjf /conda/micromamba.tar.bz2 -C /var/tmp bin/micromamba \
     && /var/tmp/bin/micromamba create --yes --quiet --offline --no-rc --always-copy \
-        --root-prefix /root/mamba --prefix /toolchain --file /conda/explicit.txt
+        --root-prefix /root/mamba --prefix /toolchain --file /conda/explicit.txt \
+    && rm -r /var/tmp/bin
 # Each object is cached as it is finished, so a build that was killed, or a wider trim, goes on.
 RUN --network=none --mount=type=bind,source=forge,target=/forge \
     --mount=type=bind,source=order,target=/order \
     --mount=type=cache,id=imgbuild-objects,target=/objects \
     uv pip install --quiet --no-config --no-index --no-deps --no-cache --target /needs /order/*.whl \
-    && PYTHONPATH=/forge:/needs python -m imgbuild_forge.wheel --order /order/order.json \
-        --toolchain /toolchain --objects /objects --work /work --out /out \
+    && PATH=/needs/bin:$PATH PYTHONPATH=/forge:/needs python -m imgbuild_forge.wheel \
+        --order /order/order.json --toolchain /toolchain --objects /objects --work /work --out /out \
     && rm -r /needs /work
 
 FROM scratch AS wheel

@@ -42,7 +42,7 @@ class Forge:
         for old in ("work", "out"):
             shutil.rmtree(self.folder / old, ignore_errors=True)
         shutil.make_archive(self.folder / "tiny", "gztar", self.folder, "tiny")
-        order = Order("tiny.tar.gz", f"2.8.3+sm{arch}.{label}", arch, most_jobs=1)
+        order = Order("tiny.tar.gz", flash_attn=f"2.8.3+sm{arch}.{label}", arch=arch, most_jobs=1)
         (self.folder / "order").write_text(json.dumps(asdict(order)))
         places = [f"--{name}={self.folder / name}" for name in ("order", "objects", "work", "out")]
         return subprocess.Popen(

@@ -34,6 +34,11 @@ def add_matrix(parser: argparse.ArgumentParser) -> None:
             metavar="GLOB",
             help=f"{verb} the cells whose id or alias matches; can be repeated",
         )
+    add_sources(parser)
+    add_json(parser)
+
+
+def add_sources(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--source",
         action="append",
@@ -41,7 +46,6 @@ def add_matrix(parser: argparse.ArgumentParser) -> None:
         metavar="WORKLOAD=DIR",
         help="read a workload's `ref` from a local clone",
     )
-    add_json(parser)
 
 
 def add_runner(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""Compile each cell's flash-attn, and copy the wheels out for use without Docker."""
+"""Compile each cell's flash-attn and source packages, and copy the wheels out."""
 
 import argparse
 from dataclasses import asdict
@@ -17,8 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     plan, clones = arguments.read_matrix(args)
-    if not any(cell.flash_attn for cell in plan.cells):
-        raise InputError("none of these cells has `flash_attn`, so there is no wheel to export.")
     if args.out.exists() and not args.out.is_dir():
         raise InputError(f"--out {args.out} is not a folder.")
     from imgbuild.outcome import exit_status
@@ -26,6 +24,8 @@ def run(args: argparse.Namespace) -> int:
 
     pipeline = Pipeline(plan, Options(clones=clones, no_cache=args.no_cache))
     outcomes, exported = pipeline.export_wheels(args.out)
+    if not (exported or exit_status(outcomes)):
+        raise InputError("these cells have no flash-attn and no source package, so no wheel.")
     if args.json:
         wheels = [
             {

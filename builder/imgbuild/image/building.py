@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from imgbuild.errors import MachineError
@@ -15,7 +15,7 @@ from imgbuild.image.workshop import Workshop
 from imgbuild.lock import conda, wheels
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CellLock, LockedFile
-from imgbuild.matrix.cell import Cell
+from imgbuild.matrix.cell import Cell, Plan
 from imgbuild_pod.manifest import Manifest
 
 
@@ -38,11 +38,15 @@ class _Recipe:
 class Builder:
     """Builds one cell."""
 
-    def __init__(self, shop: Workshop, bases: Bases, cell: Cell, lock: CellLock) -> None:
+    def __init__(self, shop: Workshop, plan: Plan, cell: Cell, lock: CellLock) -> None:
         self._shop = shop
         self._cell = cell
         self._dockerfile = render.dockerfile(cell, lock)
-        self._environment = _environment_recipe(shop, bases, cell, lock)
+        self._recipe = partial(_environment_recipe, shop, plan, cell, lock)
+
+    @cached_property
+    def _environment(self) -> _Recipe:
+        return self._recipe()
 
     @property
     def environment_inputs(self) -> str:
@@ -66,17 +70,17 @@ class Builder:
         recipe = _Recipe(name, inputs, files, {"ENVIRONMENT": environment.image.name})
         return self._image("baked" if caches else "unbaked", recipe)
 
-    def export(self, target: str, files: context.Files, folder: Path) -> None:
+    def export(self, target: str, files: context.Files, folder: Path, log: str) -> None:
         """Put the files of a throw-away stage in `folder`.
 
         An environment that is no image yet is not made one: compressing it takes minutes.
         """
         environment = self._environment
         if self._existing(environment):
-            self._run(target, files, {"ENVIRONMENT": environment.name}, folder)
+            self._run(target, files, {"ENVIRONMENT": environment.name}, folder, log)
         else:
             environment.gather()
-            self._run(target, environment.files | files, environment.arguments, folder)
+            self._run(target, environment.files | files, environment.arguments, folder, log)
 
     def _existing(self, recipe: _Recipe) -> Image | None:
         # The name alone proves nothing: a failed export can leave one behind.
@@ -87,17 +91,22 @@ class Builder:
         if existing := self._existing(recipe):
             return Built(existing, recipe.inputs, reused=True)
         recipe.gather()
-        self._run(target, recipe.files, recipe.arguments, recipe.name)
+        self._run(target, recipe.files, recipe.arguments, recipe.name, f"build-{target}")
         if not (image := self._shop.engine.find(recipe.name)):
             raise MachineError(f"{recipe.name} was built, and the engine doesn't have it.")
         self._shop.remember("image", recipe.inputs, image.id)
         return Built(image, recipe.inputs, reused=False)
 
     def _run(
-        self, target: str, files: context.Files, arguments: dict[str, str], into: str | Path
+        self,
+        target: str,
+        files: context.Files,
+        arguments: dict[str, str],
+        into: str | Path,
+        log_name: str,
     ) -> None:
         shop = self._shop
-        with shop.store.scratch() as folder, shop.log(self._cell.id, f"build-{target}") as log:
+        with shop.store.scratch() as folder, shop.log(self._cell.id, log_name) as log:
             context.write({**files, "Dockerfile": self._dockerfile}, folder, shop.store)
             if shop.engine.build(folder, target, into, arguments, shop.no_cache, log.write):
                 return
@@ -107,17 +116,18 @@ class Builder:
         raise failure
 
 
-def _environment_recipe(shop: Workshop, bases: Bases, cell: Cell, lock: CellLock) -> _Recipe:
+def _environment_recipe(shop: Workshop, plan: Plan, cell: Cell, lock: CellLock) -> _Recipe:
     room = disk.CUDA_ENVIRONMENT if cell.stack.cuda else disk.CPU_ENVIRONMENT
+    bases = Bases(plan, shop.engine, shop.store)
     base, debs = bases.lock(cell)
-    files = context.environment_files(lock, debs)
-    inputs = fingerprint(base.name, render.environment_stage(lock), files)
+    files = context.environment_files(cell, lock, debs)
+    inputs = fingerprint(base.name, render.environment_stage(cell, lock), files)
 
     def gather() -> None:
         disk.require_room(room, shop.store.root, shop.engine, base)
         download = partial(fetch, store=shop.store, progress=shop.progress)
         download(debs.packages, partial(bases.locate, base, debs.locked_at))
-        download(lock.conda, conda.locate)
+        download([*lock.conda, *(lock.toolchain_with_installer if cell.nvcc else [])], conda.locate)
         download(lock.wheels, partial(wheels.locate, cell.stack))
 
     return _Recipe(

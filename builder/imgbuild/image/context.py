@@ -10,9 +10,9 @@ from types import ModuleType
 import imgbuild_forge
 import imgbuild_pod
 from imgbuild.image.render import wheel_layers
-from imgbuild.lock.conda import INSTALLER
-from imgbuild.lock.formats import CellLock, CondaPackage, DebianSet, LockedFile, Source
+from imgbuild.lock.formats import INSTALLER, CellLock, CondaPackage, DebianSet, LockedFile, Source
 from imgbuild.lock.store import Store
+from imgbuild.matrix.cell import Cell
 from imgbuild.templating import render
 from imgbuild_forge.order import Order
 from imgbuild_pod import layout
@@ -30,22 +30,25 @@ class Stored:
 Files = dict[str, str | Stored]
 
 
-def environment_files(lock: CellLock, debs: DebianSet) -> Files:
+def environment_files(cell: Cell, lock: CellLock, debs: DebianSet) -> Files:
     files: Files = {f"debian/{deb.file}": Stored(deb.sha256) for deb in debs.packages}
-    files |= under("conda", _conda_files(lock.conda))
+    files |= under("conda", conda_files(lock.conda))
+    if cell.nvcc:
+        files |= under("toolchain", conda_files(lock.toolchain_with_installer))
+        files |= under("nvcc", code(imgbuild_forge, "cuda_home.py"))
     for layer, wheels in wheel_layers(lock).items():
-        files |= under(f"wheels/{layer}", _stored(wheels))
+        files |= under(f"wheels/{layer}", stored(wheels))
         files[f"wheels/{layer}/requirements.txt"] = "".join(
             f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n" for wheel in wheels
         )
     return files
 
 
-def forge_files(toolchain: list[CondaPackage], source: Source, order: Order) -> Files:
+def forge_files(lock: CellLock, source: Source, order: Order) -> Files:
     return {
-        **under("toolchain", _conda_files(toolchain)),
+        **under("toolchain", conda_files(lock.toolchain_with_installer)),
         **under("forge", forge_code()),
-        **under("order", _stored([source.sdist, *source.needs])),
+        **under("order", stored([source.sdist, *source.needs])),
         "order/order.json": json.dumps(asdict(order)),
     }
 
@@ -59,7 +62,7 @@ def workload_files(
     manifest: Manifest, built: list[LockedFile], archives: dict[str, str], caches: dict[str, str]
 ) -> Files:
     return {
-        **under("built", _stored(built)),
+        **under("built", stored(built)),
         **under("pod", code(imgbuild_pod, "**/*.py", "**/*.ini")),
         "pod/imgbuild.pth": "import imgbuild_pod.hook; imgbuild_pod.hook.install()\n",
         **{f"system/{name}": render(f"pod/{name}.j2", layout=layout) for name in SYSTEM_FILES},
@@ -100,12 +103,11 @@ def under(folder: str, files: Files) -> Files:
     return {f"{folder}/{name}": content for name, content in files.items()}
 
 
-def _stored(files: list[LockedFile]) -> Files:
+def stored(files: list[LockedFile]) -> Files:
     return {file.file: Stored(file.sha256) for file in files}
 
 
-def _conda_files(packages: list[CondaPackage]) -> Files:
-    """For a step that mounts them at /conda."""
+def conda_files(packages: list[CondaPackage], found_at: str = "file:///conda") -> Files:
     files: Files = {}
     explicit = ["@EXPLICIT"]
     for package in packages:
@@ -113,5 +115,5 @@ def _conda_files(packages: list[CondaPackage]) -> Files:
             files["micromamba.tar.bz2"] = Stored(package.sha256)
         else:
             files[f"{package.subdir}/{package.file}"] = Stored(package.sha256)
-            explicit.append(f"file:///conda/{package.subdir}/{package.file}")
+            explicit.append(f"{found_at}/{package.subdir}/{package.file}")
     return files | {"explicit.txt": "\n".join(explicit) + "\n"}

@@ -3,11 +3,11 @@
 from imgbuild.lock.dependencies import comes_with_torch, is_cuda_library
 from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.lock.wheels import TOOLS
-from imgbuild.matrix.cell import Cell
+from imgbuild.matrix.cell import Cell, FlashAttnBuild
 from imgbuild.templating import render
 from imgbuild_pod import attention, layout
 from imgbuild_pod.manifest import Manifest
-from imgbuild_pod.versions import numbers
+from imgbuild_pod.versions import kernels_cover, numbers
 
 WHEEL_LAYERS = {
     "cuda": "NVIDIA's libraries",
@@ -29,14 +29,14 @@ def wheel_layers(lock: CellLock) -> dict[str, list[LockedFile]]:
     return {name: wheels for name, wheels in layers.items() if wheels}
 
 
-def environment_stage(lock: CellLock) -> str:
+def environment_stage(cell: Cell, lock: CellLock) -> str:
     """The part of the Dockerfile that the cells of all archs share."""
     layers = {name: title for name, title in WHEEL_LAYERS.items() if name in wheel_layers(lock)}
-    return render("environment.Dockerfile.j2", layout=layout, layers=layers)
+    return render("environment.Dockerfile.j2", layout=layout, layers=layers, nvcc=cell.nvcc)
 
 
 def dockerfile(cell: Cell, lock: CellLock) -> str:
-    environment = environment_stage(lock).rstrip()
+    environment = environment_stage(cell, lock).rstrip()
     return render("Dockerfile.j2", cell=cell, lock=lock, layout=layout, environment=environment)
 
 
@@ -54,7 +54,9 @@ def manifest(
         can_compile=cell.can_compile,
         tag=cell.tag,
         alias=cell.alias,
-        env=_cache_settings(cell) | cell.env,
+        env=_cache_settings(cell)
+        | ({"CUDA_HOME": layout.CUDA_HOME} if cell.nvcc else {})
+        | cell.env,
         packages={wheel.name: wheel.version for wheel in (*lock.wheels, *built)},
         imports=lock.requested,
         sources={
@@ -66,8 +68,28 @@ def manifest(
         smoke_cards=list(cell.smoke_cards),
         smoke_commands=list(cell.smoke_commands),
         smoke_timeout=cell.smoke_timeout,
+        archs=served_archs(cell, built),
         train_seconds=cell.train_seconds,
     )
+
+
+def served_archs(cell: Cell, built: list[LockedFile]) -> list[str]:
+    """A cache is for its cards alone. A cell without one serves all that its binaries cover."""
+    if cell.runs or not cell.stack.cuda:
+        return [cell.stack.arch]
+    own = numbers(cell.stack.arch)[0]
+    compiled_for = [
+        cell.flash_attn.arch
+        if isinstance(cell.flash_attn, FlashAttnBuild) and wheel.name == "flash-attn"
+        else own
+        for wheel in built
+        if not wheel.file.endswith("-any.whl")
+    ]
+    return [
+        arch
+        for arch in cell.archs
+        if all(kernels_cover([each], *numbers(arch)) for each in compiled_for)
+    ]
 
 
 def _cache_settings(cell: Cell) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What every stage that touches an image works with."""
 
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 from imgbuild.image.devices import Hardware
@@ -12,14 +13,26 @@ from imgbuild.progress import Progress
 
 class Workshop:
     def __init__(
-        self, engine: Engine, store: Store, progress: Progress, no_cache: bool = False
+        self, engine: Engine | None, store: Store, progress: Progress, no_cache: bool = False
     ) -> None:
-        self.engine = engine
+        """With no engine, it connects to one only if a stage turns out to need it."""
+        self._engine = engine
         self.store = store
         self.progress = progress
         self.no_cache = no_cache
-        self.hardware = Hardware(engine)
         self._made_now: set[tuple[str, str]] = set()
+
+    @cached_property
+    def engine(self) -> Engine:
+        if self._engine:
+            return self._engine
+        engine = Engine()
+        engine.require_buildx()
+        return engine
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        return Hardware(self.engine)
 
     def recall(self, stage: str, key: str) -> Any:
         """Under --no-cache, cells still share what this very run has made."""

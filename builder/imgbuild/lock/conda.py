@@ -8,11 +8,10 @@ from rattler.package import BuildString
 
 from imgbuild.errors import CellError, MachineError
 from imgbuild.lock import network
-from imgbuild.lock.formats import CondaPackage
+from imgbuild.lock.formats import INSTALLER, CondaPackage
 from imgbuild.matrix.platform import GLIBC
 
 # This release is one static program in a .tar.bz2, which the Dockerfile relies on.
-INSTALLER = "micromamba"
 _INSTALLER_VERSION = "2.9.0"
 
 
@@ -25,10 +24,12 @@ def resolve(python: str) -> list[CondaPackage]:
     )
 
 
-def resolve_toolchain(cuda: str) -> list[CondaPackage]:
+def resolve_toolchain(cuda: str | None) -> list[CondaPackage]:
     """nvcc without conda's gcc: the base's own is the one that the image will have."""
     nvcc = [f"cuda-version {cuda}.*", "cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev"]
-    return _solve(f"nvcc {cuda}", [*nvcc, "ccache", "ninja"], [])
+    return _solve(
+        f"nvcc {cuda}" if cuda else "ninja", [*(nvcc if cuda else []), "ccache", "ninja"], []
+    )
 
 
 def _solve(wanted: str, specs: list[str], constraints: list[str]) -> list[CondaPackage]:

@@ -12,11 +12,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from imgbuild.errors import InputError
+from imgbuild.lock.torch_ties import BUILT_LIKE_TORCH
 from imgbuild.matrix import requirements
 from imgbuild.matrix.cell import Stack
 
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
-_BUILT_AGAINST_TORCH = ("torchvision", "torchaudio")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--trusted-host")
 
 
@@ -74,7 +74,7 @@ def read_needs(workload: str, archive: Path, stack: Stack) -> Needs:
         needs.notes.append(f"{workload} asks for {overruled[0]}; the cell's {stack.torch} wins.")
     for requirement in declared:
         name = canonicalize_name(requirement.name)
-        if name in _BUILT_AGAINST_TORCH and overruled:
+        if name in BUILT_LIKE_TORCH and overruled:
             needs.requirements.append(name)
         elif name != "torch" and not (
             requirement.specifier and own_torch and comes_with_torch(name)

@@ -9,7 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from imgbuild.errors import InputError
 from imgbuild.files import write_atomically
 
+INSTALLER = "micromamba"
+
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+CommitId = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 Word = Annotated[str, Field(pattern=r"^\w[\w.+!~%-]*$")]
 
 
@@ -27,6 +30,10 @@ class LockedFile(Locked):
 class CondaPackage(LockedFile):
     subdir: Word
 
+    @property
+    def build(self) -> str:
+        return self.file.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
+
 
 class DebianPackage(LockedFile):
     path: str  # below the root of a mirror
@@ -34,15 +41,17 @@ class DebianPackage(LockedFile):
 
 class Commit(Locked):
     inputs: Sha256
-    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+    commit: CommitId
 
 
 class Source(Locked):
     """A package that is compiled here, with the wheels that its build imports."""
 
     inputs: Sha256
-    sdist: LockedFile
+    sdist: LockedFile  # or an archive of the commit
     needs: list[LockedFile]
+    commit: CommitId | None = None
+    subdirectory: str | None = None  # of a commit's archive
 
 
 class ReadyWheel(Locked):
@@ -69,6 +78,12 @@ class CellLock(Locked):
     wheels: list[LockedFile]
     flash_attn: Source | ReadyWheel | None = None
     toolchain: Toolchain | None = None
+    sources: list[Source] = []
+
+    @property
+    def toolchain_with_installer(self) -> list[CondaPackage]:
+        installer = (package for package in self.conda if package.name == INSTALLER)
+        return [*installer, *(self.toolchain.packages if self.toolchain else [])]
 
 
 class DebianSet(Locked):
@@ -102,7 +117,11 @@ def read_lock(path: Path, kind: type[Lock]) -> Lock | None:
 
 
 def write_lock(path: Path, lock: CellLock | BaseLock) -> None:
-    write_atomically(path, _layout(lock.model_dump(), "") + "\n")
+    write_atomically(path, _layout(lock.model_dump(exclude=_unused(lock)), "") + "\n")
+
+
+def _unused(lock: CellLock | BaseLock) -> set[str]:
+    return {key for key in ("flash_attn", "toolchain", "sources") if not getattr(lock, key, None)}
 
 
 def _layout(value: object, indent: str) -> str:

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.errors import InputError
 from imgbuild.files import fingerprint
-from imgbuild.lock import conda, flash_attn, wheels
+from imgbuild.lock import conda, flash_attn, resolution
 from imgbuild.lock.dependencies import Needs, applies, read_needs
 from imgbuild.lock.formats import (
     CellLock,
@@ -23,9 +23,11 @@ from imgbuild.lock.formats import (
     write_lock,
 )
 from imgbuild.lock.network import redacted
+from imgbuild.lock.source_packages import SourcePackages
 from imgbuild.lock.sources import Sources
 from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, Plan, Workload
+from imgbuild.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class _Resolved:
     requested: list[str]
     notes: list[str]
     wheels: list[LockedFile]
+    sources: list[Source]
 
 
 class Locker:
@@ -41,6 +44,7 @@ class Locker:
         self._sources = sources
         self._store = store
         self._upgrade = upgrade
+        self._source_packages = SourcePackages(sources, store)
 
     def path(self, cell: Cell) -> Path:
         return self._plan.images / cell.id / "lock.json"
@@ -55,7 +59,7 @@ class Locker:
             and lock.conda_inputs == _conda_inputs(cell)
             and lock.wheel_inputs == self._wheel_inputs(cell, lock.commits)
             and (lock.flash_attn and lock.flash_attn.inputs) == flash_attn.inputs(cell)
-            and (lock.toolchain and lock.toolchain.inputs) == _toolchain_inputs(cell)
+            and (lock.toolchain and lock.toolchain.inputs) == _toolchain_inputs(cell, lock.sources)
         ):
             return lock
         return None
@@ -83,7 +87,8 @@ class Locker:
             notes=resolved.notes,
             wheels=resolved.wheels,
             flash_attn=self._flash_attn(cell, known),
-            toolchain=_toolchain(cell, known),
+            toolchain=_toolchain(cell, resolved.sources, known),
+            sources=resolved.sources,
         )
         write_lock(self.path(cell), lock)
         self._siblings.append(lock)
@@ -91,6 +96,10 @@ class Locker:
 
     def archives(self, cell: Cell, lock: CellLock) -> dict[str, str]:
         return {w.name: self._archive(w, lock.commits) for w in cell.workloads}
+
+    def fetch_source(self, cell: Cell, lock: CellLock, progress: Progress, source: Source) -> None:
+        asked = self._asked(cell, lock.commits) if source.commit else []
+        self._source_packages.fetch(cell, asked, source, progress)
 
     @cached_property
     def _siblings(self) -> list[CellLock]:
@@ -128,22 +137,27 @@ class Locker:
             for w in cell.workloads
         }
         stack = (cell.stack.python, cell.torch_requirement)
-        return fingerprint(stack, sorted(_packages(cell)), cell.exclude_newer, workloads)
+        forced = sorted(cell.build_env)
+        return fingerprint(stack, sorted(_packages(cell)), cell.exclude_newer, workloads, *forced)
+
+    def _asked(self, cell: Cell, commits: dict[str, Commit]) -> list[str]:
+        needs = (self._needs(cell, workload, commits) for workload in cell.workloads)
+        lines = [*sorted(_packages(cell)), *(line for need in needs for line in need.requirements)]
+        return [line for line in lines if applies(Requirement(line).marker, cell.stack)]
 
     def _resolve_wheels(
         self, cell: Cell, commits: dict[str, Commit], old: CellLock | None
     ) -> _Resolved:
         needs = {w.name: self._needs(cell, w, commits) for w in cell.workloads}
-        asked = [
-            *sorted(_packages(cell)),
-            *(line for need in needs.values() for line in need.requirements),
-        ]
+        asked = self._asked(cell, commits)
         # A new date is a wish for that day's versions. Otherwise, what was locked stays.
-        kept = old.wheels if old and old.exclude_newer == cell.exclude_newer else []
+        is_same_day = old and old.exclude_newer == cell.exclude_newer
+        released = [source.sdist for source in old.sources if not source.commit] if old else []
+        kept = [*old.wheels, *released] if old and is_same_day else []
         preferred = {wheel.name: wheel.version for wheel in kept}
         for need in needs.values():
             preferred |= need.pins
-        files = wheels.resolve(cell, asked, [f"{name}=={v}" for name, v in preferred.items()])
+        files, sources = self._files(cell, asked, preferred, old.sources if old else [])
 
         notes = [note for need in needs.values() for note in need.notes]
         notes += [
@@ -153,26 +167,43 @@ class Locker:
             for file in files
             if need.pins.get(file.name, file.version) != file.version
         ]
-        wanted = [r for r in map(Requirement, asked) if applies(r.marker, cell.stack)]
-        requested = {"torch", *(canonicalize_name(requirement.name) for requirement in wanted)}
-        return _Resolved(sorted(requested), notes, files)
+        requested = {"torch", *(canonicalize_name(Requirement(line).name) for line in asked)}
+        return _Resolved(sorted(requested), notes, files, sources)
+
+    def _files(
+        self, cell: Cell, asked: list[str], preferred: dict[str, str], old: list[Source]
+    ) -> tuple[list[LockedFile], list[Source]]:
+        packages, pins = self._source_packages, [f"{n}=={v}" for n, v in preferred.items()]
+        checkouts = packages.checkouts(asked, old)
+        with self._store.scratch() as scratch:
+            folders = {checkout.name: packages.unpack(checkout, scratch) for checkout in checkouts}
+            found = resolution.resolve(cell, asked, folders, pins, self._store)
+        sources = [
+            *(packages.lock_checkout(cell, checkout) for checkout in checkouts),
+            *(packages.lock_sdist(cell, sdist) for sdist in found.sdists),
+        ]
+        if unused := sorted(cell.build_env.keys() - {source.sdist.name for source in sources}):
+            raise InputError(f"`build_env` names {unused[0]}, which is not among the packages.")
+        # What builds a package stays locked for as long as the package does.
+        return found.wheels, [next((k for k in old if k.sdist == s.sdist), s) for s in sources]
 
 
 def _packages(cell: Cell) -> set[str]:
     return {*cell.packages, *(flash_attn.RUNS_WITH if cell.flash_attn else ())}
 
 
-def _toolchain(cell: Cell, known: list[CellLock]) -> Toolchain | None:
-    if not (cell.stack.cuda and (inputs := _toolchain_inputs(cell))):
+def _toolchain(cell: Cell, sources: list[Source], known: list[CellLock]) -> Toolchain | None:
+    if not (inputs := _toolchain_inputs(cell, sources)):
         return None
     same = (k.toolchain for k in known if k.toolchain and k.toolchain.inputs == inputs)
     return next(same, None) or Toolchain(
-        inputs=inputs, packages=conda.resolve_toolchain(cell.stack.cuda)
+        inputs=inputs, packages=conda.resolve_toolchain(cell.stack.nvcc)
     )
 
 
-def _toolchain_inputs(cell: Cell) -> str | None:
-    return fingerprint(cell.stack.cuda) if isinstance(cell.flash_attn, FlashAttnBuild) else None
+def _toolchain_inputs(cell: Cell, sources: list[Source]) -> str | None:
+    compiles = sources or cell.nvcc or isinstance(cell.flash_attn, FlashAttnBuild)
+    return fingerprint(cell.stack.nvcc) if compiles else None
 
 
 def _commit_inputs(workload: Workload) -> str:

@@ -1,5 +1,6 @@
 """Runs uv's resolver for an image's platform, with pip's settings, which uv doesn't read."""
 
+import json
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from imgbuild.errors import CellError, MachineError
 from imgbuild.lock import network
 from imgbuild.matrix.platform import GLIBC
 
+WHEELS_ONLY = "--only-binary=:all:"
 _UNSATISFIABLE = 1
 
 
@@ -22,12 +24,14 @@ class Resolver:
     python: str
     torch_index: str | None = None  # which of PyTorch's own indexes to take torch from: `cu126`
     main_index_only: bool = False
+    # For sdists: name, version, requirements and extras, which uv then takes on trust.
+    metadata: tuple[tuple[str, str, list[str], list[str]], ...] = ()
 
     def pins(
         self, requirements: Iterable[str], options: Sequence[str], preferred: Iterable[str] = ()
     ) -> dict[str, str]:
         lines = self.compile(requirements, options, "pins.txt", "\n".join(preferred)).splitlines()
-        return dict(line.split("==", 1) for line in lines if "==" in line)
+        return dict(line.split("==", 1) for line in lines if "==" in line and " @ " not in line)
 
     def compile(
         self, requirements: Iterable[str], options: Sequence[str], output: str, start: str = ""
@@ -37,10 +41,13 @@ class Resolver:
             result = Path(folder, output)
             if start:
                 result.write_text(start, encoding="utf-8")
+            settings = Path(folder, "uv.toml")  # in place of the user's own
+            settings.write_text(self._settings(), encoding="utf-8")
             done = subprocess.run(
                 [
                     *(find_uv_bin(), "pip", "compile", "-", "--output-file", result),
-                    *("--quiet", "--no-config", "--no-header", "--no-annotate", "--color=never"),
+                    *("--quiet", "--no-header", "--no-annotate", "--color=never"),
+                    f"--config-file={settings}",
                     *("--python", sys.executable, "--python-version", self.python),
                     "--python-platform=x86_64-manylinux_{}_{}".format(*GLIBC),
                     "--index-strategy=unsafe-best-match",  # all indexes are equal, as with pip
@@ -57,7 +64,17 @@ class Resolver:
         said = network.redacted(done.stderr.strip())
         if done.returncode == _UNSATISFIABLE and "No solution found" in said:
             raise CellError(said)
+        if "Failed to build" in said and "build backend returned an error" in said:
+            raise CellError(f"a package's setup.py failed when asked what it needs:\n{said}")
         raise MachineError(f"a package index can't be read:\n{said}")
+
+    def _settings(self) -> str:
+        keys = ("name", "version", "requires-dist", "provides-extra")
+        return "".join(
+            "[[dependency-metadata]]\n"
+            + "".join(f"{key} = {json.dumps(v)}\n" for key, v in zip(keys, told, strict=True))
+            for told in self.metadata
+        )
 
     def _index_options(self) -> list[str]:
         options = [f"--allow-insecure-host={host}" for host in network.pip_values("trusted-host")]

@@ -1,4 +1,4 @@
-"""Locks a cell's Python packages to one wheel each, and finds those wheels again."""
+"""Locks each version of a package to one file, and finds those files again."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -6,21 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
 
 import tomli
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 
 from imgbuild.errors import CellError, MachineError
+from imgbuild.files import sha256_of
 from imgbuild.lock import network
 from imgbuild.lock.formats import LockedFile
-from imgbuild.lock.uv import Resolver
-from imgbuild.matrix.cell import Cell, Stack
+from imgbuild.lock.uv import WHEELS_ONLY, Resolver
+from imgbuild.matrix.cell import Stack
 from imgbuild.matrix.platform import wheel_tags
-from imgbuild.matrix.values import not_yet
 
 TOOLS = ("pip", "uv")
-_WHEELS_ONLY = "--only-binary=:all:"
 
 
 @dataclass(frozen=True)
@@ -32,31 +31,15 @@ class _Offer:
     url: str
 
 
-def resolve(cell: Cell, requirements: list[str], preferred: Iterable[str]) -> list[LockedFile]:
-    resolver = _resolver_with_torch(cell)
-    dated = [f"--exclude-newer={cell.exclude_newer}T23:59:59Z"] if cell.exclude_newer else []
-    if dated:  # torch is named outright, and the installers are not part of the user's stack
-        dated += [f"--exclude-newer-package={name}=false" for name in ("torch", *TOOLS)]
-    try:
-        _refuse_source_only(resolver, cell.packages, dated)
-        pins = resolver.pins(
-            [cell.torch_requirement, *TOOLS, *requirements], [_WHEELS_ONLY, *dated], preferred
-        )
-    except CellError as error:
-        raise CellError(
-            f"these packages can't be had with torch {cell.stack.torch}:\n{error}"
-        ) from None
-
-    return _best_wheels(resolver, pins)
-
-
-def resolve_apart(python: str, requirements: Iterable[str]) -> list[LockedFile]:
+def resolve_apart(
+    python: str, requirements: Iterable[str], options: Iterable[str] = ()
+) -> list[LockedFile]:
     """Wheels for a build to use, which need not agree with the cell's."""
     resolver = Resolver(python)
-    return _best_wheels(resolver, resolver.pins(requirements, [_WHEELS_ONLY]))
+    return best(resolver, resolver.pins(requirements, [WHEELS_ONLY, *options]))
 
 
-def _best_wheels(resolver: Resolver, pins: dict[str, str]) -> list[LockedFile]:
+def best(resolver: Resolver, pins: dict[str, str]) -> list[LockedFile]:
     rank = {tag: place for place, tag in enumerate(dict.fromkeys(wheel_tags(resolver.python)))}
 
     def preference(offer: _Offer) -> int:
@@ -114,45 +97,27 @@ def locate(stack: Stack, wheels: list[LockedFile]) -> dict[str, list[str]]:
     return found
 
 
-def _resolver_with_torch(cell: Cell) -> Resolver:
-    """The user's own indexes and wheel folders if they have this torch, and else PyTorch's."""
-    usual = Resolver(cell.stack.python)
-    with contextlib.suppress(CellError):
-        usual.pins([cell.torch_requirement], ["--no-deps", _WHEELS_ONLY])
-        return usual
-    special = replace(usual, torch_index=cell.stack.build)
-    try:
-        special.pins([cell.torch_requirement], ["--no-deps", _WHEELS_ONLY])
-    except (CellError, MachineError) as error:
-        raise MachineError(
-            f"none of pip's indexes has {cell.torch_requirement} for Python {cell.stack.python}, "
-            "and PyTorch's own did not supply it. Put the wheel in a folder, and name that in "
-            f"PIP_FIND_LINKS.\n{error}"
-        ) from None
-    return special
-
-
-def _refuse_source_only(resolver: Resolver, packages: Iterable[str], dated: list[str]) -> None:
-    """Held to wheels, the resolver would quietly go back years to find one, as with deepspeed."""
-    asked = [p for p in packages if canonicalize_name(Requirement(p).name) != "torch"]
-    if not asked:
-        return
-    newest = resolver.pins(asked, ["--no-deps", *dated])
-    for name, version in resolver.pins(asked, ["--no-deps", _WHEELS_ONLY, *dated]).items():
-        if version != newest[name]:
-            raise CellError(
-                not_yet(
-                    f"{name} {newest[name]} has no wheel for this cell, and building from source",
-                    f"The last with a wheel is {version}: `{name}=={version}` takes that.",
-                )
-            )
+def without_a_wheel(resolver: Resolver, pins: dict[str, str]) -> set[str]:
+    if not pins:
+        return set()
+    exact = [f"{name}==={version}" for name, version in pins.items()]
+    packages = tomli.loads(resolver.compile(exact, ["--no-deps"], "pylock.toml"))["packages"]
+    fitting = set(wheel_tags(resolver.python))
+    return {
+        package["name"]
+        for package in packages
+        if all(
+            fitting.isdisjoint(parse_wheel_filename(_offer(package, wheel).file)[3])
+            for wheel in package.get("wheels", [])
+        )
+    }
 
 
 def _offers(resolver: Resolver, pins: dict[str, str]) -> Iterator[_Offer]:
     if not pins:
         return
     exact = [f"{name}==={version}" for name, version in pins.items()]
-    listed = resolver.compile(exact, ["--no-deps", _WHEELS_ONLY], "pylock.toml")
+    listed = resolver.compile(exact, ["--no-deps", WHEELS_ONLY], "pylock.toml")
     packages: list[dict[str, Any]] = tomli.loads(listed)["packages"]
     for package in packages:
         for wheel in package.get("wheels", []):
@@ -163,6 +128,8 @@ def _offer(package: dict[str, Any], entry: dict[str, Any]) -> _Offer:
     url = entry.get("url") or Path(entry["path"]).absolute().as_uri()
     file = entry.get("name") or unquote(urlsplit(url).path.rpartition("/")[2])
     sha256 = entry.get("hashes", {}).get("sha256")
+    if not sha256 and url.startswith("file:"):  # uv doesn't hash what is in a plain folder
+        sha256 = sha256_of(Path(url2pathname(urlsplit(url).path)))
     return _Offer(package["name"], package["version"], file, sha256, url)
 
 

@@ -6,6 +6,9 @@ from pathlib import Path
 from imgbuild_forge.null_device import NullCard
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.trim import Trim
+from imgbuild_pod.versions import numbers
+
+OLDEST_NVCC = "12.0"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,11 @@ class Stack:
     def build(self) -> str:
         """Which of torch's builds: `cu128`, or `cpu`."""
         return "cu" + self.cuda.replace(".", "") if self.cuda else "cpu"
+
+    @property
+    def nvcc(self) -> str | None:
+        """The version that compiles for it, if conda-forge has that."""
+        return self.cuda if numbers(self.cuda or "") >= numbers(OLDEST_NVCC) else None
 
     @property
     def id(self) -> str:
@@ -91,10 +99,18 @@ class Cell:
     smoke_commands: tuple[str, ...]
     smoke_cards: tuple[str, ...]
     smoke_timeout: int
+    archs: tuple[str, ...] = ()  # the known ones that its torch has kernels for
+    nvcc: bool = False
+    build_env: dict[str, dict[str, str]] = field(default_factory=dict)  # by package
     train_seconds: int = 0
     flash_attn: FlashAttnBuild | FlashAttnWheel | None = None
     null_cards: dict[str, NullCard] = field(default_factory=dict)  # by the name that CUDA reports
     notes: tuple[str, ...] = ()  # what the cell goes without, and why
+
+    @property
+    def name(self) -> str:
+        """What people call it."""
+        return self.alias.rpartition(":")[2] if self.alias else self.id
 
     @property
     def tags(self) -> list[str]:

@@ -61,6 +61,10 @@ class Compatibility:
     def series(self, torch: str) -> TorchSeries:
         return self.torch[_series_of(torch)]
 
+    def archs_with_kernels(self, stack: Stack) -> list[str]:
+        kernels = self.series(stack.torch).cuda.get(stack.cuda or "", [])
+        return [arch for arch in self._archs if kernels_cover(kernels, *numbers(arch))]
+
     def card(self, typed: str) -> str:
         """The table's name for a card, however it was spelt."""
         squeezed = _squeezed(typed)

@@ -9,14 +9,13 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from imgbuild.matrix import schema
-from imgbuild.matrix.cell import FlashAttnBuild, FlashAttnWheel, Stack
+from imgbuild.matrix.cell import OLDEST_NVCC, FlashAttnBuild, FlashAttnWheel, Stack
 from imgbuild.matrix.document import listing
 from imgbuild.matrix.platform import wheel_tags
 from imgbuild_pod.trim import DTYPES, OPTIONS, Trim
 from imgbuild_pod.versions import numbers
 
 OLDEST_ARCH = 80
-_OLDEST_NVCC = "12.0"  # on conda-forge
 
 Table = dict[str, schema.FlashAttnSeries]
 Complain = Callable[[str, str], None]
@@ -35,11 +34,11 @@ def resolve(
     """None after a complaint."""
     if given.wheel:
         return _ready(given.wheel, stack, beside, complain)
-    if numbers(stack.cuda or "") < numbers(_OLDEST_NVCC):
+    if not stack.nvcc:
         complain(
             "version",
             f"flash-attn can't be compiled for CUDA {stack.cuda}, whose nvcc is not on "
-            f"conda-forge. Use CUDA {_OLDEST_NVCC} or later, or give `flash_attn: {{wheel: ...}}`.",
+            f"conda-forge. Use CUDA {OLDEST_NVCC} or later, or give `flash_attn: {{wheel: ...}}`.",
         )
         return None
     releases = {release: series for series in table.values() for release in series.releases}

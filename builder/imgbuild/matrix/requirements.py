@@ -4,14 +4,24 @@ import codecs
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from urllib.parse import parse_qs, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
-
-from imgbuild.matrix.values import not_yet
 
 Reader = Callable[[str], bytes | None]
 
 _INCLUDE = re.compile(r"(?:-r\s*|--requirement[=\s]\s*)(.+)")
+_BY_URL = (
+    "a requirement given by URL must be in git, and named: `name @ git+https://HOST/PATH@REF`."
+)
+
+
+@dataclass(frozen=True)
+class GitAddress:
+    url: str
+    ref: str
+    subdirectory: str
 
 
 def lines(entry: str, read: Reader, within: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
@@ -35,12 +45,33 @@ def lines(entry: str, read: Reader, within: tuple[str, ...] = ()) -> Iterator[tu
 def parse(line: str) -> Requirement:
     if line.startswith("-"):
         raise ValueError(f"`{line}` is a pip option. Indexes follow pip's own settings.")
-    if "://" in line:  # not repeated, since a URL can hold a token
-        raise ValueError(not_yet("A requirement given by URL", "Name a released version."))
     try:
-        return Requirement(line)
+        requirement = Requirement(_named_first(line))
     except InvalidRequirement:
+        if "://" in line:  # never repeated, since a URL can hold a token
+            raise ValueError(_BY_URL) from None
         raise ValueError(f"`{line}` is not a requirement such as `einops>=0.8`.") from None
+    if requirement.url:
+        git_address(requirement.url)
+    return requirement
+
+
+def git_address(url: str) -> GitAddress:
+    address = urlsplit(url.removeprefix("git+"))
+    if not url.startswith("git+") or address.scheme not in ("https", "http", "ssh", "file", "git"):
+        raise ValueError(_BY_URL)
+    path, ref = address.path.rsplit("@", 1) if "@" in address.path else (address.path, "HEAD")
+    folder = posixpath.normpath(parse_qs(address.fragment).get("subdirectory", ["."])[0])
+    if not re.fullmatch(r"\w[\w./+-]*", ref) or folder.startswith(("/", "..")):
+        raise ValueError("this git URL's ref or subdirectory is not a valid one.")
+    repository = f"{address.scheme}://{address.netloc}{path}"
+    return GitAddress(repository, ref, "" if folder == "." else folder)
+
+
+def _named_first(line: str) -> str:
+    """pip also takes `git+URL#egg=name`."""
+    egg = re.search(r"[#&]egg=([\w.-]+)", line) if line.startswith("git+") else None
+    return f"{egg[1]} @ {line}" if egg else line
 
 
 def _logical_lines(content: bytes) -> Iterator[tuple[int, str]]:

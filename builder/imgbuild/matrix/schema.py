@@ -110,6 +110,8 @@ class Settings(Closed):
     exclude_newer: v.Day | None = None
     env: Map[dict[v.Variable, v.Line]] = {}
     flash_attn: Annotated[FlashAttn | None, BeforeValidator(_switched)] = None
+    nvcc: bool = False
+    build_env: Map[dict[v.Name, Map[dict[v.AnyVariable, v.Line]]]] = {}
     workloads: Map[dict[v.Name, OptionalWorkload]] = {}
     smoke: Map[Smoke] = Field(default_factory=Smoke)
 

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from imgbuild.matrix import flash_attn, nanochat, requirements, simulation, workloads
-from imgbuild.matrix.cell import Cell, FlashAttnBuild, FlashAttnWheel, Stack, Workload
+from imgbuild.matrix.cell import OLDEST_NVCC, Cell, FlashAttnBuild, FlashAttnWheel, Stack, Workload
 from imgbuild.matrix.compatibility import Compatibility
 from imgbuild.matrix.document import Document, Place
 from imgbuild.matrix.expansion import Candidate
@@ -35,6 +35,15 @@ def _not_flash_attn(package: Requirement) -> Requirement:
     if canonicalize_name(package.name) == "flash-attn":
         raise ValueError("flash-attn has a setting of its own, such as `flash_attn: 2.8.3`.")
     return package
+
+
+def _warnings(stack: Stack, shared: Shared) -> list[str]:
+    names = {canonicalize_name(package.name) for package in shared.packages}
+    if stack.cuda and "deepspeed" in names and not shared.settings.nvcc:
+        return [
+            "on a GPU, deepspeed can fail at import, and transformers with it: set `nvcc: true`."
+        ]
+    return []
 
 
 class CellMaker:
@@ -105,8 +114,15 @@ class CellMaker:
             smoke_timeout=settings.smoke.timeout,
             train_seconds=settings.smoke.train_seconds,
             flash_attn=None if absence else self._flash_attn(stack, shared),
+            archs=tuple(self._tables.archs_with_kernels(stack)),
+            nvcc=self._nvcc(stack, shared),
+            build_env={canonicalize_name(name): env for name, env in settings.build_env.items()},
             null_cards=null_cards,
-            notes=(*([f"it gets no flash-attn: {absence}."] if absence else []), *needs_real),
+            notes=(
+                *([f"it gets no flash-attn: {absence}."] if absence else []),
+                *needs_real,
+                *_warnings(stack, shared),
+            ),
         )
 
     def cards(self, typed: list[str], place: Place) -> list[str]:
@@ -117,6 +133,12 @@ class CellMaker:
             except ValueError as error:
                 self._document.complain((*place, index), str(error))
         return names
+
+    def _nvcc(self, stack: Stack, shared: Shared) -> bool:
+        if shared.settings.nvcc and stack.cuda and not stack.nvcc:
+            message = f"conda-forge has no nvcc for CUDA {stack.cuda}. Use {OLDEST_NVCC} or later."
+            self._document.complain(origin(shared.layers, "nvcc"), message)
+        return shared.settings.nvcc and bool(stack.nvcc)
 
     def _flash_attn(self, stack: Stack, shared: Shared) -> FlashAttnBuild | FlashAttnWheel | None:
         def complain(key: str, message: str) -> None:

@@ -16,6 +16,8 @@ _EXPECTED = {
     "model_type": "a map of `key: value`",
     "int_parsing": "a whole number",
     "float_parsing": "a number",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
     "int_type": "a whole number",
     "greater_than": "a number above 0",
     "greater_than_equal": "0 or more",

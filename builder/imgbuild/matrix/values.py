@@ -15,10 +15,6 @@ from imgbuild_pod.trim import DTYPES, OPTIONS
 T = TypeVar("T")
 
 
-def not_yet(what: str, advice: str) -> str:
-    return f"{what} is not supported yet. {advice}"
-
-
 def _spelt(
     pattern: str, complaint: str, normal: Callable[..., str] | None = None
 ) -> AfterValidator:
@@ -129,9 +125,8 @@ Image = Annotated[str, _spelt(r"[a-z0-9][\w./:@-]*", "an image name such as debi
 AptPackage = Annotated[
     str, _spelt(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](=[\w.+:~-]+)?", "the name of a Debian package")
 ]
-Variable = Annotated[
-    str, _spelt(r"[A-Za-z_]\w*", "a name for an environment variable"), AfterValidator(_variable)
-]
+AnyVariable = Annotated[str, _spelt(r"[A-Za-z_]\w*", "a name for an environment variable")]
+Variable = Annotated[AnyVariable, AfterValidator(_variable)]
 Line = Annotated[str, _spelt(r"[^\x00-\x1f]*", "a single line of text")]
 Command = Annotated[str, _spelt(r"\s*[^\s\x00][^\x00]*", "a command")]
 Arguments = Annotated[str, AfterValidator(_words)]

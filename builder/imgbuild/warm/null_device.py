@@ -24,7 +24,12 @@ class NullDevice:
         sha256 = shop.recall("null-device", key)
         if not (sha256 and shop.store.has(sha256)):
             with shop.store.scratch() as scratch:
-                self._builder.export("null-device", under("forge", self.code), scratch / "library")
+                self._builder.export(
+                    "null-device",
+                    under("forge", self.code),
+                    scratch / "library",
+                    "build-null-device",
+                )
                 with tarfile.open(scratch / "library.tar", "w") as tar:
                     tar.add(scratch / "library", "null-device")
                 sha256 = shop.store.add(scratch / "library.tar")

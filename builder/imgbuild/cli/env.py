@@ -1,0 +1,55 @@
+"""Create one cell's environment on this machine, from the same locks as its image."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from imgbuild.cli import arguments
+from imgbuild.cli.output import print_json
+from imgbuild.errors import InputError
+from imgbuild_pod.commands.arguments import add_json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_file(parser)
+    parser.add_argument("cell", metavar="CELL_OR_ALIAS")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--prefix", type=Path, metavar="DIR", help="default: where `conda activate` finds it"
+    )
+    where.add_argument(
+        "--export",
+        nargs="?",
+        type=Path,
+        const=Path(),
+        metavar="DIR",
+        help="only write environment.yml, hashed requirements and the built wheels",
+    )
+    arguments.add_sources(parser)
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    args.only, args.skip = [args.cell], []
+    plan, clones = arguments.read_matrix(args)
+    if len(plan.cells) > 1:
+        raise InputError(f"{args.cell} matches {len(plan.cells)} cells. Name one.")
+    from imgbuild.native import prefix
+    from imgbuild.outcome import exit_status
+    from imgbuild.pipeline import Options, Pipeline
+
+    (cell,), pipeline = plan.cells, Pipeline(plan, Options(clones=clones))
+    if args.export:
+        folder = args.export.expanduser().absolute()
+        outcome = pipeline.export_environment(cell, folder)
+        advice = f"conda env create --file {shlex.quote(str(folder / 'environment.yml'))}"
+    else:
+        folder = (args.prefix or prefix.usual(cell.name)).expanduser().resolve()
+        outcome = pipeline.create_environment(cell, folder)
+        advice = f"conda activate {shlex.quote(str(folder)) if args.prefix else cell.name}"
+    if args.json:
+        reason = outcome.error and str(outcome.error)
+        print_json({"cell": cell.id, "path": str(folder), "reason": reason})
+    elif not outcome.error:
+        print(f"It is in {folder}. Next: {advice}")
+    return exit_status([outcome])

@@ -1,0 +1,107 @@
+"""Locks the packages that are built from source: an sdist or a commit, and what builds it."""
+
+import tarfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from imgbuild.errors import CellError
+from imgbuild.files import fingerprint
+from imgbuild.lock import sdists, wheels
+from imgbuild.lock.dependencies import comes_with_torch
+from imgbuild.lock.download import fetch
+from imgbuild.lock.formats import LockedFile, Source
+from imgbuild.lock.network import redacted
+from imgbuild.lock.resolution import dated
+from imgbuild.lock.sources import Sources
+from imgbuild.lock.store import Store
+from imgbuild.matrix.cell import Cell, Workload
+from imgbuild.matrix.requirements import GitAddress, git_address
+from imgbuild.progress import Progress
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """A git requirement, at the commit that it is locked to."""
+
+    name: str
+    address: GitAddress
+    commit: str
+    sha256: str
+
+
+class SourcePackages:
+    def __init__(self, sources: Sources, store: Store) -> None:
+        self._sources = sources
+        self._store = store
+
+    def checkouts(self, requirements: list[str], old: list[Source]) -> list[Checkout]:
+        """A branch stays at the commit that it had."""
+        commits = {source.inputs: source.commit for source in old}
+        found = []
+        for name, address in _git_requirements(requirements).items():
+            repository = Workload(name, address.url, address.ref, ())
+            commit = commits.get(_inputs(address)) or self._sources.commit(repository, address.ref)
+            found.append(Checkout(name, address, commit, self._sources.archive(repository, commit)))
+        return found
+
+    def unpack(self, checkout: Checkout, folder: Path) -> Path:
+        with tarfile.open(self._store.path(checkout.sha256)) as tar:
+            tar.extractall(folder / checkout.name, filter="data")
+        return folder / checkout.name / checkout.address.subdirectory
+
+    def lock_checkout(self, cell: Cell, checkout: Checkout) -> Source:
+        name, address = checkout.name, checkout.address
+        archive = LockedFile(
+            name=name, version=checkout.commit[:12], file=f"{name}.tar", sha256=checkout.sha256
+        )
+        return Source(
+            inputs=_inputs(address),
+            sdist=archive,
+            needs=self._needs(cell, archive, address.subdirectory),
+            commit=checkout.commit,
+            subdirectory=address.subdirectory,
+        )
+
+    def lock_sdist(self, cell: Cell, sdist: LockedFile) -> Source:
+        return Source(inputs=sdist.sha256, sdist=sdist, needs=self._needs(cell, sdist, None))
+
+    def fetch(
+        self, cell: Cell, requirements: list[str], source: Source, progress: Progress
+    ) -> None:
+        """Bring the source and its needs into the store."""
+        fetch(source.needs, partial(wheels.locate, cell.stack), self._store, progress)
+        if not source.commit:
+            locate = partial(wheels.locate_sources, cell.stack.python)
+            fetch([source.sdist], locate, self._store, progress)
+        elif not self._store.has(source.sdist.sha256):
+            name = source.sdist.name
+            address = _git_requirements(requirements)[name]
+            repository = Workload(name, address.url, address.ref, ())
+            if self._sources.archive(repository, source.commit) != source.sdist.sha256:
+                raise CellError(f"commit {source.commit} of {name} is not as it was locked.")
+
+    def _needs(self, cell: Cell, archive: LockedFile, within: str | None) -> list[LockedFile]:
+        """It is built against the cell's own torch, whichever it asks for."""
+        asked = sdists.declared(self._store.path(archive.sha256), archive.name, within).to_build
+        others = [line for line in asked if canonicalize_name(Requirement(line).name) != "torch"]
+        try:
+            # Older setuptools can't make a wheel without `wheel`, and doesn't declare that.
+            needs = wheels.resolve_apart(cell.stack.python, [*others, "wheel"], dated(cell))
+        except CellError as error:
+            raise CellError(
+                f"what builds {archive.name} can't be had as wheels:\n{error}"
+            ) from None
+        return [need for need in needs if not comes_with_torch(need.name)]
+
+
+def _git_requirements(requirements: list[str]) -> dict[str, GitAddress]:
+    parsed = map(Requirement, requirements)
+    return {canonicalize_name(r.name): git_address(r.url) for r in parsed if r.url}
+
+
+def _inputs(address: GitAddress) -> str:
+    return fingerprint(redacted(address.url), address.ref, address.subdirectory)

@@ -1,0 +1,1 @@
+"""A cell's environment on this machine, with no image around it."""

@@ -1,0 +1,28 @@
+"""Writes a cell's locks as files that conda and pip read."""
+
+from pathlib import Path
+
+from imgbuild.errors import InputError
+from imgbuild.files import write_atomically
+from imgbuild.lock.formats import INSTALLER, CellLock, LockedFile
+from imgbuild.lock.store import Store
+from imgbuild.matrix.cell import Cell
+from imgbuild.templating import render
+
+_FILES = ("environment.yml", "requirements.txt")
+_OURS = "# Written by `imgbuild env --export`"
+
+
+def require_ours(folder: Path) -> None:
+    for file in (folder / name for name in _FILES):
+        if file.exists() and not file.read_text("utf-8", "replace").startswith(_OURS):
+            raise InputError(f"{file} is already there, and imgbuild didn't write it.")
+
+
+def export(cell: Cell, lock: CellLock, built: list[LockedFile], store: Store, folder: Path) -> None:
+    for wheel in built:
+        store.copy_out(wheel.sha256, folder / "wheels" / wheel.file)
+    python = [package for package in lock.conda if package.name != INSTALLER]
+    for name in _FILES:
+        text = render(f"export/{name}.j2", cell=cell, lock=lock, built=built, python=python)
+        write_atomically(folder / name, f"{_OURS} for {cell.id}.\n{text}")

@@ -1,0 +1,101 @@
+"""Installs a cell's locked files into a folder, as its Dockerfile does into an image."""
+
+import json
+import os
+import subprocess
+import tarfile
+from functools import partial
+from pathlib import Path
+
+from uv import find_uv_bin
+
+import imgbuild_pod
+from imgbuild.image import context
+from imgbuild.image.log import Log
+from imgbuild.image.workshop import Workshop
+from imgbuild.lock import conda, wheels
+from imgbuild.lock.download import fetch
+from imgbuild.lock.formats import CellLock, CondaPackage, LockedFile
+from imgbuild.matrix.cell import Cell
+from imgbuild_forge import cuda_home
+from imgbuild_pod.manifest import Manifest
+from imgbuild_pod.probes import VERDICT
+from imgbuild_pod.stages import anywhere
+
+
+def install(
+    shop: Workshop, cell: Cell, lock: CellLock, built: list[LockedFile], prefix: Path
+) -> None:
+    download = partial(fetch, store=shop.store, progress=shop.progress)
+    download([*lock.conda, *(lock.toolchain_with_installer if cell.nvcc else [])], conda.locate)
+    download(lock.wheels, partial(wheels.locate, cell.stack))
+    python = prefix / "bin/python"
+    with shop.store.scratch() as scratch, shop.log(cell.id, "env") as log:
+        _create(shop, lock.conda, prefix, scratch / "python", log)
+        context.write(context.stored([*lock.wheels, *built]), scratch / "wheels", shop.store)
+        flags = ("--no-config", "--no-index", "--no-deps", "--no-cache", "--compile-bytecode")
+        files = sorted(scratch.glob("wheels/*"))
+        _run(log, find_uv_bin(), "pip", "install", f"--python={python}", *flags, *files)
+        if cell.nvcc:
+            _create(shop, lock.toolchain_with_installer, prefix / "cuda", scratch / "nvcc", log)
+            _run(log, python, "-I", cuda_home.__file__, prefix / "cuda")
+    # What `conda activate` sets.
+    (prefix / "conda-meta/state").write_text(json.dumps({"env_vars": variables(cell, prefix)}))
+
+
+def variables(cell: Cell, prefix: Path) -> dict[str, str]:
+    return ({"CUDA_HOME": str(prefix / "cuda")} if cell.nvcc else {}) | cell.env
+
+
+def check(shop: Workshop, cell: Cell, manifest: Manifest, prefix: Path) -> None:
+    """With the probes that `verify` runs in an image. They are lent, and not installed."""
+    files = context.code(imgbuild_pod, "*.py", "*.ini") | {"manifest.json": manifest.to_json()}
+    with shop.store.scratch() as scratch, shop.log(cell.id, "env-verify") as log:
+        context.write(files, scratch, shop.store)
+        for name in anywhere(manifest):
+            command = (
+                prefix / "bin/python",
+                "-s",
+                "-m",
+                "imgbuild_pod.probes",
+                name,
+                "manifest.json",
+            )
+            path = f"{prefix}/bin:{os.environ.get('PATH', '')}"
+            _run(log, *command, cwd=scratch, PATH=path, **variables(cell, prefix))
+        for line in (line for line in log.lines() if line.startswith(VERDICT)):
+            shop.progress.say(f"    {line.removeprefix(VERDICT)}")
+
+
+def _create(
+    shop: Workshop, packages: list[CondaPackage], prefix: Path, scratch: Path, log: Log
+) -> None:
+    context.write(context.conda_files(packages, scratch.as_uri()), scratch, shop.store)
+    with tarfile.open(scratch / "micromamba.tar.bz2") as tar:
+        tar.extract("bin/micromamba", scratch, filter="data")
+    _run(
+        log,
+        *(scratch / "bin/micromamba", "create", "--yes", "--quiet", "--offline", "--no-rc"),
+        *("--always-copy", f"--root-prefix={scratch}/root", f"--prefix={prefix}"),
+        f"--file={scratch}/explicit.txt",
+        HOME=str(scratch),  # or it would list the environment, and its cache, in the user's own
+    )
+
+
+def _run(log: Log, *command: str | Path, cwd: Path | None = None, **env: str) -> None:
+    """With none of the user's settings for Python, conda or uv."""
+    theirs = ("PYTHON", "CONDA", "MAMBA", "UV_", "VIRTUAL_ENV")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+    done = subprocess.run(
+        command,
+        cwd=cwd,
+        env=inherited | env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
+    for line in (lines := done.stdout.splitlines()):
+        log.write(line)
+    if done.returncode:
+        raise log.failure(f"{Path(command[0]).name} failed:", lines)
