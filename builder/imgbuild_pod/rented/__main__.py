@@ -1,0 +1,46 @@
+"""A rented pod's command: `python -m imgbuild_pod.rented NONCE --seconds N`."""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+from imgbuild_pod import stages
+from imgbuild_pod.manifest import Manifest, this_image
+from imgbuild_pod.rented import host, messages, timer
+
+REPEAT = 30
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m imgbuild_pod.rented")
+    parser.add_argument("nonce", help="the one-time value that ties the result to this run")
+    parser.add_argument("--card", help="the card that was paid for")
+    parser.add_argument("--seconds", type=float, required=True, help="the pod's time limit")
+    parser.add_argument("--delete", metavar="URL", help="where the pod deletes itself after that")
+    args = parser.parse_args()
+
+    print(messages.greeting(args.nonce), flush=True)
+    timer.start(args.seconds, args.delete)
+    manifest = this_image() or parser.error("this is not an image that imgbuild built")
+    lines = messages.encode(args.nonce, examine(manifest, args.card))
+    # Exiting would only have the provider start it again. Repeating mends a log with a gap.
+    while True:
+        print("", *lines, "imgbuild: waiting to be deleted.", sep="\n", flush=True)
+        time.sleep(REPEAT)
+
+
+def examine(manifest: Manifest, card: str | None) -> messages.Result:
+    try:
+        device = host.find_device(manifest, card)
+    except host.HostError as error:
+        return messages.Result(host_fault=str(error))
+    checks = []
+    for check in stages.smoke(manifest, manifest.runs):
+        print(f"[{check.status}] {check.id}: {check.message}", flush=True)
+        checks.append(check)
+    return messages.Result(device, checks)
+
+
+if __name__ == "__main__":
+    main()
