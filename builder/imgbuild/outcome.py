@@ -12,6 +12,7 @@ from imgbuild.errors import ImgbuildError, MachineError, NoDeviceError
 from imgbuild.image.engine import Image
 from imgbuild.progress import Progress, duration
 from imgbuild.release.gate import GateError
+from imgbuild.release.pushed import digest_of
 
 
 @dataclass
@@ -38,6 +39,10 @@ class Outcome:
         if self.error:
             return "unverified" if isinstance(self.error, NoDeviceError) else "failed"
         return "tagged" if self.tags else None
+
+    @property
+    def digest(self) -> str | None:
+        return digest_of(self.image) if self.image else None
 
     def note(self, text: str) -> None:
         self.notes.append(text)

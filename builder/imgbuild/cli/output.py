@@ -30,24 +30,29 @@ def summarise(outcomes: list[Outcome], as_json: bool, stopped: str = "built") ->
     from imgbuild.outcome import exit_status
     from imgbuild.progress import duration
 
-    if as_json:
-        print_json({"cells": [_as_json(outcome, stopped) for outcome in outcomes]})
-        return exit_status(outcomes)
     rows = [["CELL", "STATUS", "TIME", ""]]
     for outcome in outcomes:
         status = outcome.status or stopped
         seconds = sum(stage.seconds for stage in outcome.stages)
         first, *more = _details(outcome) or [""]
         rows += [[outcome.id, status, duration(seconds), first], *(["", "", "", m] for m in more)]
-    print()
-    print_table(rows)
+    if as_json:
+        print_json({"cells": [_as_json(outcome, stopped) for outcome in outcomes]})
+    else:
+        print()
+        print_table(rows)
     return exit_status(outcomes)
 
 
 def _details(outcome: Outcome) -> list[str]:
+    from imgbuild.release import reports
+
     names = outcome.tags or ([outcome.image.name] if outcome.image else [])
     reason = [str(outcome.error).splitlines()[0].rstrip(":")] if outcome.error else []
-    return [*reason, *names, *(f"report: {path}" for path in outcome.reports)]
+    figures = [
+        line for report in reports.read(outcome.reports) for line in reports.describe(report)
+    ]
+    return [*reason, *names, *figures, *(f"report: {path}" for path in outcome.reports)]
 
 
 def _as_json(outcome: Outcome, stopped: str) -> dict[str, object]:
@@ -55,7 +60,7 @@ def _as_json(outcome: Outcome, stopped: str) -> dict[str, object]:
         "id": outcome.id,
         "status": outcome.status or stopped,
         "image": outcome.image and outcome.image.name,
-        "digest": outcome.image and outcome.image.id,
+        "digest": outcome.digest,
         "tags": outcome.tags,
         "stages": [asdict(stage) for stage in outcome.stages],
         "reports": [str(path) for path in outcome.reports],

@@ -1,21 +1,19 @@
 """`smoke`. A pass belongs to an image's digest and a device, never to its inputs."""
 
-from dataclasses import asdict, dataclass
-from datetime import datetime, timezone
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from imgbuild.errors import CellError, InputError, NoDeviceError
 from imgbuild.files import fingerprint
-from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
-from imgbuild.image.examination import Examination, examine
 from imgbuild.image.workshop import Workshop
 from imgbuild.matrix.document import listing
+from imgbuild.release import reports
+from imgbuild.release.pushed import digest_of
+from imgbuild.release.runner import LocalRunner, Runner
 from imgbuild_pod import layout
 from imgbuild_pod.manifest import Device, Manifest
-
-REPORT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -36,65 +34,49 @@ class GateError(CellError):
 
 def read_manifest(shop: Workshop, image: Image) -> Manifest:
     with shop.engine.container(image, ["true"]) as container:
-        text = container.read(layout.MANIFEST)
+        return parse_manifest(image.name, container.read(layout.MANIFEST))
+
+
+def parse_manifest(image: str, text: str | None) -> Manifest:
     if text is None:
-        raise InputError(f"{image.name} was not built by imgbuild: it has no {layout.MANIFEST}.")
+        raise InputError(f"{image} was not built by imgbuild: it has no {layout.MANIFEST}.")
     try:
         return Manifest.from_json(text)
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"the manifest of {image.name} can't be read: {error}.") from None
+        raise InputError(f"the manifest of {image} can't be read: {error}.") from None
 
 
-def smoke(shop: Workshop, image: Image, manifest: Manifest) -> Pass:
-    reports, reused = {}, True
-    for slot in _slots_to_test(shop, image, manifest):
-        key = _key(image, slot.device)
-        reports[slot.device.name] = shop.store.result_path("smoke", key)
-        if not _is_pass(shop.recall("smoke", key)):
-            outcome = examine(shop, image, manifest, "smoke", manifest.runs, slot.gpus)
-            # A failure is stored too, since it withdraws any earlier pass.
-            shop.remember("smoke", key, _report(image, manifest, slot, outcome))
-            if not outcome.passed:
-                raise GateError(outcome.failure(), reports[slot.device.name])
-            reused = False
-    if untested := [card for card in manifest.smoke_cards if card not in reports]:
+def smoke(shop: Workshop, image: Image, manifest: Manifest, runner: Runner | None = None) -> Pass:
+    """Test on each card in `smoke.gpus`, or else on any one device. By default, on this machine."""
+    runner = runner or LocalRunner(shop)
+    devices = runner.devices(image, manifest)
+    choices = [[device] for device in devices if device.name in manifest.smoke_cards] or [devices]
+    passes, reused = {}, True
+    for choice in choices:
+        known = {d: report for d in choice if (report := shop.recall("smoke", _key(image, d)))}
+        # A failure must be made good on its own card, and is not outvoted by another.
+        failed = [device for device, report in known.items() if not reports.is_pass(report)]
+        if known and not failed:
+            device = next(iter(known))
+        else:
+            device, reused = _test(shop, image, manifest, runner, failed or choice), False
+        passes[device.name] = shop.store.result_path("smoke", _key(image, device))
+    if untested := [card for card in manifest.smoke_cards if card not in passes]:
         raise NoDeviceError(f"`smoke.gpus` also asks for {listing(untested)}, which is not here")
-    return Pass(image, manifest, list(reports.values()), reused)
+    return Pass(image, manifest, list(passes.values()), reused)
 
 
-def _slots_to_test(shop: Workshop, image: Image, manifest: Manifest) -> list[Slot]:
-    match = shop.hardware.match(manifest, image)
-    if not match.slots:
-        raise NoDeviceError(match.absence)
-    warm = [slot for slot in match.slots if not manifest.cold_runs(slot.device)]
-    if not warm:
-        here = match.slots[0].device
-        raise NoDeviceError(
-            f"it was not warmed for this {here.name} ({here.cache}). Run `imgbuild build` here"
-        )
-    return [slot for slot in warm if slot.device.name in manifest.smoke_cards] or warm[:1]
+def _test(
+    shop: Workshop, image: Image, manifest: Manifest, runner: Runner, choice: Sequence[Device]
+) -> Device:
+    verdict = runner.test(image, manifest, choice)
+    key = _key(image, verdict.device)
+    # A failure is stored too, since it withdraws any earlier pass.
+    shop.remember("smoke", key, reports.make(digest_of(image), manifest, verdict))
+    if not verdict.examination.passed:
+        raise GateError(verdict.examination.failure(), shop.store.result_path("smoke", key))
+    return verdict.device
 
 
-def _key(image: Image, device: Device | None) -> str:
-    return fingerprint(image.id, device)
-
-
-def _is_pass(report: Any) -> bool:
-    return isinstance(report, dict) and report.get("passed") is True
-
-
-def _report(image: Image, manifest: Manifest, slot: Slot, outcome: Examination) -> dict[str, Any]:
-    warmed = {entry.device.name for entry in manifest.warm}
-    return {
-        "version": REPORT_VERSION,
-        "cell": manifest.cell,
-        "digest": image.id,
-        "passed": outcome.passed,
-        "finished": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        "device": asdict(slot.device),
-        "gpu_count": len(slot.gpus),
-        "only_warmed": sorted(warmed - {slot.device.name}),
-        "not_warmed": manifest.cold_cards(),
-        "commands": {run.id: run.command for run in manifest.runs},
-        "checks": [asdict(check) for check in outcome.checks],
-    }
+def _key(image: Image, device: Device) -> str:
+    return fingerprint(digest_of(image), device)

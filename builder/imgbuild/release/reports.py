@@ -1,0 +1,63 @@
+"""The smoke report: what one digest did on one device."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from imgbuild.lock.store import Store
+from imgbuild.release.runner import Verdict
+from imgbuild_pod.manifest import Manifest
+
+VERSION = 1
+
+Report = dict[str, Any]
+
+
+def make(digest: str, manifest: Manifest, verdict: Verdict) -> Report:
+    warmed = {entry.device.name for entry in manifest.warm}
+    return {
+        "version": VERSION,
+        "cell": manifest.cell,
+        "digest": digest,
+        "passed": verdict.examination.passed,
+        "finished": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "device": asdict(verdict.device),
+        "gpu_count": verdict.gpu_count,
+        "only_warmed": sorted(warmed - {verdict.device.name}),
+        "not_warmed": manifest.cold_cards(),
+        "commands": {run.id: run.command for run in manifest.runs},
+        "checks": [asdict(check) for check in verdict.examination.checks],
+        "bill": verdict.bill and asdict(verdict.bill),
+    }
+
+
+def is_pass(report: object) -> bool:
+    return isinstance(report, dict) and report.get("passed") is True
+
+
+def read(paths: Iterable[Path]) -> list[Report]:
+    return [json.loads(path.read_bytes()) for path in paths]
+
+
+def stored_for(store: Store, digest: str) -> list[Report]:
+    folder = store.result_path("smoke", "").parent
+    every = (store.recall("smoke", path.stem) for path in sorted(folder.glob("*.json")))
+    return [report for report in every if report and report["digest"] == digest]
+
+
+def describe(report: Report) -> list[str]:
+    """For a summary: what a rented card's test cost, and what was measured."""
+    card, lines = report["device"]["name"], []
+    if bill := report.get("bill"):
+        minutes = f"{bill['seconds'] / 60:.0f} min"
+        lines.append(f"{card}: ${bill['dollars']:.2f} for {minutes} on {bill['provider']}")
+    for check in report["checks"]:
+        if figures := check.get("figures"):
+            said = (
+                f"{round(value, 1):,} {name.replace('_', ' ')}" for name, value in figures.items()
+            )
+            lines.append(f"{card}, {check['id']}: {', '.join(said)}")
+    return lines
