@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from imgbuild import __version__
-from imgbuild.cli import build, init, lock, plan, render, smoke
+from imgbuild.cli import build, init, lock, plan, pods, render, smoke, templates
 from imgbuild_pod.cli import ANYWHERE, dispatch
 
 COMMANDS = {
@@ -18,14 +18,18 @@ COMMANDS = {
     "render": render,
     "build": build,
     "smoke": smoke,
+    "templates": templates,
+    "pods": pods,
     **ANYWHERE,
 }
-_NOT_YET = ("templates", "pods", "env", "wheels", "prune", "train")
+_NOT_YET = ("env", "wheels", "prune", "train")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # As Ctrl-C does, so that containers and scratch folders are removed on the way out.
+    # As Ctrl-C does, so that pods, containers and scratch folders are removed on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     parser = argparse.ArgumentParser(
         prog="imgbuild",
         description="Builds PyTorch images with warm torch.compile caches, and tags only what "

@@ -1,7 +1,8 @@
-"""Write a commented starter matrix."""
+"""Write a commented starter matrix, and GitHub workflows that release its images."""
 
 import argparse
 import shlex
+from pathlib import Path
 
 from imgbuild.cli import arguments
 from imgbuild.errors import InputError
@@ -9,20 +10,63 @@ from imgbuild.errors import InputError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_file(parser)
+    parser.add_argument(
+        "--github",
+        action="store_true",
+        help="also write .github/workflows; a matrix that is there already is kept",
+    )
+    parser.add_argument(
+        "--install",
+        metavar="REQUIREMENT",
+        help="what the workflows give pip to install imgbuild, such as git+https://...@COMMIT",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    from imgbuild.files import write_atomically
+
+    if args.install and not args.github:
+        raise InputError("--install is for the workflows. Add --github.")
+    workflows = _workflows(args.matrix, args.install or "") if args.github else {}
+    if not (args.github and args.matrix.is_file()):
+        _write_starter(args.matrix)
+    for path, text in workflows.items():
+        write_atomically(path, text)
+        print(f"Wrote {path}.")
+    if workflows:
+        print("Give the matrix a `repository:`, and GitHub the secret RUNPOD_API_KEY.")
+    if workflows and not args.install:
+        print("Set the variable IMGBUILD_REQUIREMENT there to what pip should install as imgbuild.")
+    return 0
+
+
+def _write_starter(matrix: Path) -> None:
     from imgbuild.templating import render
 
     starter = render("matrix.yaml.j2")
-    args.matrix.parent.mkdir(parents=True, exist_ok=True)
+    matrix.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with args.matrix.open("x", encoding="utf-8") as file:
+        with matrix.open("x", encoding="utf-8") as file:
             file.write(starter)
     except FileExistsError:
-        raise InputError(f"{args.matrix} is already there. Name another file.") from None
-    name = shlex.quote(str(args.matrix))
+        raise InputError(f"{matrix} is already there. Name another file.") from None
+    name = shlex.quote(str(matrix))
     print(
         f"Wrote {name}. `imgbuild plan {name}` shows its cells, and `imgbuild {name}` builds them."
     )
-    return 0
+
+
+def _workflows(matrix: Path, requirement: str) -> dict[Path, str]:
+    """By path, at the top of the repository that the matrix is in."""
+    from imgbuild.files import holds
+    from imgbuild.release import github
+
+    matrix = matrix.resolve()
+    checkouts = (folder for folder in matrix.parents if (folder / ".git").exists())
+    top = next(checkouts, Path.cwd() if matrix.is_relative_to(Path.cwd()) else matrix.parent)
+    rendered = github.workflows(matrix.relative_to(top), requirement)
+    files = {top / ".github/workflows" / name: text for name, text in rendered.items()}
+    for path, text in files.items():
+        if path.exists() and not holds(path, text):
+            raise InputError(f"{path} is already there, and differs. Move it away first.")
+    return files

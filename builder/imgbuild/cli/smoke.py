@@ -1,8 +1,8 @@
-"""Gate one image on this machine's device, with no matrix file."""
+"""Gate one image, on this machine's device or a rented one, with no matrix file."""
 
 import argparse
 
-from imgbuild.cli import arguments
+from imgbuild.cli import renting
 from imgbuild.cli.output import summarise
 from imgbuild_pod.commands.arguments import add_json
 
@@ -12,12 +12,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tag", action="store_true", help="after a pass, give it the tags named in its manifest"
     )
-    arguments.add_runner(parser)
+    parser.add_argument(
+        "--push",
+        action="store_true",
+        help="first push it to its manifest's repository, where --tag then tags it too",
+    )
+    renting.add_runner(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    arguments.refuse_unsupported({f"--runner {args.runner}": args.runner != "local"})
-    from imgbuild.pipeline import smoke_image
+    runner = renting.make_runner(args)
+    from imgbuild.standalone import smoke_image
 
-    return summarise([smoke_image(args.image, args.tag)], args.json, stopped="passed")
+    outcome = smoke_image(args.image, args.tag, args.push, runner)
+    return summarise([outcome], args.json, stopped="passed")

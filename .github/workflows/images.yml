@@ -1,0 +1,147 @@
+# Builds each cell, tests it on a rented GPU, and tags the digest that passed.
+# A cell whose inputs have passed before is found in the registry, and costs nothing.
+name: images
+
+on:
+  push:
+    branches: [main, master]
+  workflow_dispatch:
+
+# Never cancelled by a newer run, which could leave a pod until the next sweep.
+concurrency: images
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+env:
+  MATRIX: "matrix.yaml"
+  BUDGET: ${{ vars.IMGBUILD_BUDGET || 20 }} # dollars, for all jobs together
+  PROVIDER: ${{ vars.IMGBUILD_PROVIDER || 'runpod' }}
+
+jobs:
+  plan:
+    runs-on: ubuntu-24.04
+    outputs:
+      jobs: ${{ steps.plan.outputs.jobs }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install imgbuild
+        env:
+          REQUIREMENT: ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+        run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
+      - id: plan
+        name: Share out the cells and the budget
+        run: |
+          imgbuild render "$MATRIX" --check
+          jobs=$(imgbuild plan "$MATRIX" --github --budget "$BUDGET")
+          if [ -z "$(jq -r '.include[0].registry' <<<"$jobs")" ]; then
+            echo "::error file=$MATRIX::Set 'repository:' to where the images should be pushed."
+            exit 2
+          fi
+          echo "jobs=$jobs" >>"$GITHUB_OUTPUT"
+
+  cell:
+    name: ${{ matrix.cell }}
+    needs: plan
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      packages: write
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.jobs) }}
+    env:
+      CELL: ${{ matrix.cell }}
+      REGISTRY: ${{ matrix.registry }}
+      IMGBUILD_HOME: /mnt/imgbuild
+    steps:
+      - uses: actions/checkout@v5
+      - name: Free the disk
+        run: |
+          sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift \
+            /opt/ghc /opt/hostedtoolcache/CodeQL
+          docker image prune --all --force
+          sudo install -d -o "$USER" "$IMGBUILD_HOME"
+          df -h / "$IMGBUILD_HOME"
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install imgbuild
+        env:
+          REQUIREMENT: ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+        run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
+      - name: Log in to the registry
+        env:
+          USERNAME: ${{ vars.REGISTRY_USER || github.actor }}
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+        run: docker login --username "$USERNAME" --password-stdin "$REGISTRY" <<<"$TOKEN"
+      - name: Build, test and tag
+        env:
+          RUNNER: ${{ matrix.gpu && env.PROVIDER || 'local' }}
+          SHARE: ${{ matrix.budget }}
+          RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
+          VAST_API_KEY: ${{ secrets.VAST_API_KEY }}
+          IMGBUILD_PULL_USER: ${{ vars.IMGBUILD_PULL_USER }}
+          IMGBUILD_PULL_TOKEN: ${{ secrets.IMGBUILD_PULL_TOKEN }}
+        # exec, so that a cancelled job's signal reaches imgbuild, which then deletes its pod.
+        run: |
+          exec imgbuild build "$MATRIX" --only "$CELL" --push --runner "$RUNNER" --budget "$SHARE" \
+            >"$IMGBUILD_HOME/summary.txt"
+      - name: Delete any pod that is left
+        if: always() && matrix.gpu
+        env:
+          RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
+          VAST_API_KEY: ${{ secrets.VAST_API_KEY }}
+        run: imgbuild pods sweep --provider "$PROVIDER"
+      - name: Write the summary
+        if: always()
+        run: printf '~~~\n%s\n~~~\n' "$(cat "$IMGBUILD_HOME/summary.txt")" | tee -a "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v5
+        if: always()
+        with:
+          name: ${{ matrix.cell }}
+          if-no-files-found: ignore
+          path: |
+            ${{ env.IMGBUILD_HOME }}/logs
+            ${{ env.IMGBUILD_HOME }}/store-v1/results/*smoke
+
+  templates:
+    needs: [plan, cell]
+    # One cell's failure holds back no other's template.
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      packages: read
+    env:
+      REGISTRY: ${{ fromJSON(needs.plan.outputs.jobs).include[0].registry }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install imgbuild
+        env:
+          REQUIREMENT: ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+        run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
+      - name: Log in to the registry
+        env:
+          USERNAME: ${{ vars.REGISTRY_USER || github.actor }}
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+        run: docker login --username "$USERNAME" --password-stdin "$REGISTRY" <<<"$TOKEN"
+      - name: Publish the templates
+        env:
+          RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
+          VAST_API_KEY: ${{ secrets.VAST_API_KEY }}
+          IMGBUILD_PULL_USER: ${{ vars.IMGBUILD_PULL_USER }}
+          IMGBUILD_PULL_TOKEN: ${{ secrets.IMGBUILD_PULL_TOKEN }}
+        run: |
+          published=$(imgbuild templates "$MATRIX" --provider "$PROVIDER" --publish)
+          printf '~~~\n%s\n~~~\n' "$published" | tee -a "$GITHUB_STEP_SUMMARY"

@@ -1,0 +1,48 @@
+# Locks today's versions once a week, and proposes them in a pull request.
+name: locks
+
+on:
+  schedule:
+    - cron: "23 4 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: write
+  pull-requests: write
+
+env:
+  MATRIX: "matrix.yaml"
+  BRANCH: imgbuild/locks
+
+jobs:
+  upgrade:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install imgbuild
+        env:
+          REQUIREMENT: ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+        run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
+      - name: Lock and render
+        run: |
+          imgbuild lock "$MATRIX" --upgrade
+          imgbuild render "$MATRIX"
+      - name: Open a pull request if anything changed
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          git add --all -- "$(dirname "$MATRIX")/images"
+          if git diff --cached --quiet; then
+            exit 0
+          fi
+          git config user.name "github-actions[bot]"
+          git config user.email "41898282+github-actions[bot]@users.noreply.github.com"
+          git commit --message "Upgrade the locks"
+          git push --force origin "HEAD:refs/heads/$BRANCH"
+          if [ -z "$(gh pr list --head "$BRANCH" --json number --jq '.[].number')" ]; then
+            gh pr create --head "$BRANCH" --title "Upgrade the locks" \
+              --body "Merging builds and tests the cells that changed. Tags move only after a pass."
+          fi

@@ -1,0 +1,69 @@
+"""List the rented pods that imgbuild started, or delete those that were left over."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from imgbuild.cli.output import print_json, print_table
+from imgbuild.cli.renting import PROVIDERS
+from imgbuild.errors import InputError, MachineError
+from imgbuild_pod.commands.arguments import add_json
+
+if TYPE_CHECKING:
+    from imgbuild.lock.store import Store
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "action",
+        choices=["list", "sweep"],
+        help="`sweep` deletes those past their time limit, or whose run on this machine has died",
+    )
+    parser.add_argument(
+        "--provider", choices=PROVIDERS, help="by default, each one whose key is set"
+    )
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from imgbuild.lock.store import Store
+    from imgbuild.progress import Progress
+    from imgbuild.release.patience import Patience
+    from imgbuild.release.rental import providers, sweep
+
+    store, patience = Store.default(), Patience(Progress())
+    act = sweep.sweep if args.action == "sweep" else sweep.survey
+    pods, faults = [], []
+    for name in [args.provider] if args.provider else _providers_in_use(store):
+        try:
+            pods += act(providers.BY_NAME[name](patience), store)
+        except (InputError, MachineError) as error:  # the other provider's pods cost money too
+            faults.append(error)
+    faults += [MachineError(pod.reason) for pod in pods if pod.reason]
+
+    if args.json:
+        print_json({"pods": [asdict(pod) for pod in pods]})
+    elif pods:
+        rows = [[p.provider, p.id, p.name, f"${p.dollars_per_hour:.2f}", p.status] for p in pods]
+        print_table([["PROVIDER", "POD", "NAME", "AN HOUR", "STATUS"], *rows])
+    elif not faults:
+        print("imgbuild has no pods.")
+    for fault in faults:
+        print(fault, file=sys.stderr)
+    return max((fault.exit_status for fault in faults), default=0)
+
+
+def _providers_in_use(store: Store) -> list[str]:
+    from imgbuild.release.rental.api import key_variable
+    from imgbuild.release.rental.ledger import Ledger
+
+    names = [
+        n for n in PROVIDERS if os.environ.get(key_variable(n)) or Ledger(store, n).abandoned()
+    ]
+    if not names:
+        raise InputError(f"set {' or '.join(map(key_variable, PROVIDERS))}.")
+    return names

@@ -1,0 +1,84 @@
+"""The flags that say where a smoke test runs, and what it may cost."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from dataclasses import fields
+from typing import TYPE_CHECKING
+
+from imgbuild.release.rental.terms import Terms
+from imgbuild_pod.commands.arguments import positive
+
+if TYPE_CHECKING:
+    from imgbuild.release.runner import Runner
+
+PROVIDERS = ("runpod", "vast")
+
+
+def add_runner(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("renting a GPU for the smoke test")
+    group.add_argument(
+        "--runner",
+        choices=["local", *PROVIDERS],
+        default="local",
+        help="where it runs; a provider needs RUNPOD_API_KEY or VAST_API_KEY (default: local)",
+    )
+    add_budget(group)
+    for flag, kind, metavar, meaning in (
+        ("--max-price", positive, "DOLLARS", "the most that a pod may cost an hour"),
+        ("--time-limit", _minutes, "MINUTES", "how long a pod may live, pulling included"),
+        ("--retries", _count, "N", "how often to try again for capacity, or after a server error"),
+        ("--retry-wait", positive, "SECONDS", "how long to wait for capacity each time"),
+    ):
+        default = getattr(Terms, flag[2:].replace("-", "_"))
+        said = f"{meaning} (default: {default:g})"
+        group.add_argument(flag, type=kind, default=default, metavar=metavar, help=said)
+
+
+def add_budget(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--budget",
+        type=_dollars,
+        default=Terms.budget,
+        metavar="DOLLARS",
+        help=f"the most that all pods together may cost (default: {Terms.budget:g})",
+    )
+
+
+def make_runner(args: argparse.Namespace) -> Runner | None:
+    """None for this machine. A missing key is refused now, before any work."""
+    if args.runner == "local":
+        return None
+    from imgbuild.lock.store import Store
+    from imgbuild.progress import Progress
+    from imgbuild.release.patience import Patience
+    from imgbuild.release.rental import providers
+    from imgbuild.release.rental.rented import RentedRunner
+
+    terms = Terms(**{field.name: getattr(args, field.name) for field in fields(Terms)})
+    progress = Progress()
+    provider = providers.BY_NAME[args.runner](Patience(progress, terms.retries))
+    progress.say(f"Renting on {provider.api.provider} can cost {terms}.")
+    return RentedRunner(provider, terms, Store.default())
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number of 0 or more")
+    return int(text)
+
+
+def _dollars(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text} is not an amount such as 20 or 2.50")
+
+
+def _minutes(text: str) -> float:
+    if positive(text) > 24 * 60:
+        raise argparse.ArgumentTypeError(f"{text} minutes is more than a day")
+    return float(text)

@@ -1,0 +1,35 @@
+"""GitHub Actions: the jobs that a matrix makes, and the workflows that run them."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from imgbuild.matrix.cell import Cell
+from imgbuild.release.registry.names import Name
+from imgbuild.release.rental.terms import Terms
+from imgbuild.templating import render
+
+WORKFLOWS = ("images.yml", "locks.yml", "sweep.yml")
+
+
+def job_matrix(cells: Sequence[Cell], budget: float) -> str:
+    """For `strategy.matrix`, on one line. The cells that need a GPU share the budget evenly."""
+    renting = sum(bool(cell.stack.cuda) for cell in cells)
+    share = math.floor(budget * 100 / max(renting, 1)) / 100
+    jobs = [
+        {
+            "cell": cell.id,
+            "registry": Name.parse(cell.tag).host or "",
+            "gpu": bool(cell.stack.cuda),
+            "budget": share if cell.stack.cuda else 0,
+        }
+        for cell in cells
+    ]
+    return json.dumps({"include": jobs})
+
+
+def workflows(matrix: Path, requirement: str) -> dict[str, str]:
+    """By file name. `matrix` is its path in the repository, and `requirement` is for pip."""
+    values = {"matrix": matrix.as_posix(), "requirement": requirement, "budget": Terms.budget}
+    return {name: render(f"github/{name}.j2", **values) for name in WORKFLOWS}

@@ -1,0 +1,1 @@
+"""Providers' templates, from which a person starts a pod with one click."""

@@ -1,0 +1,44 @@
+"""Which image has a cell's tag, and what it passed."""
+
+from functools import cache
+
+from imgbuild.errors import MachineError
+from imgbuild.image.engine import Engine
+from imgbuild.image.workshop import Workshop
+from imgbuild.lock.store import Store
+from imgbuild.progress import Progress
+from imgbuild.release import gate, reports
+from imgbuild.release.patience import Patience
+from imgbuild.release.pushed import Pushed
+from imgbuild.release.registry.names import Name
+from imgbuild.release.registry.publisher import Publisher
+from imgbuild.release.registry.staging import unpacked_bytes
+from imgbuild.release.released import Release
+
+
+def in_registry(tag: str, store: Store, patience: Patience) -> Release | None:
+    return Publisher(tag, store, patience).released(Name.parse(tag).reference)
+
+
+def on_this_machine(tag: str, store: Store) -> Release | None:
+    """What it last pushed under that tag, or else what has the tag in its engine."""
+    release = Release.recall(store, tag) or _in_engine(tag, store)
+    return release if release and release.passed else None
+
+
+def _in_engine(tag: str, store: Store) -> Release | None:
+    if not (engine := _engine()) or not (image := engine.find(tag)):
+        return None
+    if not (found := reports.stored_for(store, image.id)):
+        return None
+    manifest = gate.read_manifest(Workshop(engine, store, Progress()), image)
+    as_if_pushed = Pushed(tag, image.id, image.id, 0, unpacked_bytes(image))
+    return Release(as_if_pushed, manifest, found)
+
+
+@cache
+def _engine() -> Engine | None:
+    try:
+        return Engine()
+    except MachineError:
+        return None

@@ -1,0 +1,63 @@
+"""Templates on RunPod, which can hold no readme and can't limit the card."""
+
+import shlex
+
+from imgbuild.matrix.compatibility import Compatibility
+from imgbuild.matrix.schema import Tables
+from imgbuild.release.patience import Patience
+from imgbuild.release.registry.names import Login, Name
+from imgbuild.release.rental.runpod import RunPod
+from imgbuild.release.templates.template import VOLUME, Change, Published, Request, Template
+from imgbuild_pod.versions import numbers
+
+
+def request(template: Template) -> Request:
+    cuda = template.release.manifest.cuda
+    return {
+        "name": template.name,
+        "image": template.image,
+        "category": "NVIDIA" if cuda else "CPU",
+        "allowedCudaVersions": cuda_versions_from(cuda) if cuda else [],
+        "disk": template.disk,
+        "mounts": {"persistent": {"size": template.volume, "path": VOLUME}},
+        "ports": ["22/tcp"],
+        "env": {"IMGBUILD_TESTED_ON": ", ".join(template.release.tested_on)},
+        "startSsh": True,
+        "startJupyter": False,
+    }
+
+
+def cuda_versions_from(lowest: str) -> list[str]:
+    """A template takes no minimum, only a list of exact versions."""
+    known = map(numbers, [lowest, *Compatibility(Tables()).cuda])
+    every = {(major, minor) for major, last in known for minor in range(last + 1)}
+    return ["{}.{}".format(*version) for version in sorted(every) if version >= numbers(lowest)]
+
+
+class Account:
+    def __init__(self, patience: Patience) -> None:
+        self._runpod = RunPod(patience)
+
+    def publish(self, template: Template, login: Login | None) -> Published:
+        api, wanted = self._runpod.api, request(template)
+        if login:
+            name = f"imgbuild-{login.username}@{Name.parse(template.image).host}"
+            wanted["registry"] = self._runpod.stored_login(name, login)
+        listed = self._runpod.listed("/v2/templates", "templates")
+        held = next((each for each in listed if each["name"] == template.name), None)
+        change: Change = "unchanged"
+        if not held:
+            held, change = api.call("POST", "/v2/templates", wanted, repeatable=False), "created"
+        else:
+            wanted["env"] = (held.get("env") or {}) | wanted["env"]  # keep what a person added
+            if changed := {key: value for key, value in wanted.items() if held.get(key) != value}:
+                api.call("PATCH", f"/v2/templates/{held['id']}", changed)
+                change = "updated"
+        return Published(held["id"], change, _launch(template, held["id"]))
+
+
+def _launch(template: Template, template_id: str) -> str:
+    where = ["--compute-type", "CPU"]
+    if template.release.manifest.cuda:
+        where = ["--gpu-id", template.release.tested_on[0]]
+    return shlex.join(["runpodctl", "pod", "create", "--template-id", template_id, *where])

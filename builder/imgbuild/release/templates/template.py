@@ -1,0 +1,61 @@
+"""What a template says, whichever provider it is for."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from imgbuild.errors import InputError
+from imgbuild.release.patience import Patience
+from imgbuild.release.registry.names import Login, pull_login
+from imgbuild.release.registry.repository import is_public
+from imgbuild.release.released import Release
+from imgbuild.release.tags import fixed_tag
+
+SPARE_DISK = 20  # gigabytes
+VOLUME = "/workspace"
+
+Request = dict[str, Any]
+Change = Literal["created", "updated", "unchanged"]
+
+
+@dataclass(frozen=True)
+class Template:
+    tag: str
+    release: Release
+    volume: int  # gigabytes
+
+    @property
+    def name(self) -> str:
+        return self.tag.rpartition(":")[2]
+
+    @property
+    def image(self) -> str:
+        """By the tag that never moves, so that no host starts an older image that it has kept."""
+        return fixed_tag(self.tag, self.release.image.digest)
+
+    def login(self, patience: Patience) -> Login | None:
+        """A template keeps it for good, so it is never Docker's own, which can also write."""
+        if is_public(self.image, patience):
+            return None
+        if login := pull_login():
+            return login
+        raise InputError(
+            f"{self.image} is private. Make it public, or set IMGBUILD_PULL_USER and "
+            "IMGBUILD_PULL_TOKEN to a login that can only read."
+        )
+
+    @property
+    def disk(self) -> int:
+        return self.release.image.disk(SPARE_DISK)
+
+    @property
+    def cards(self) -> list[str]:
+        """Those that start warm, or none if any card of the arch will do."""
+        manifest = self.release.manifest
+        return [card for card in manifest.cards if card not in manifest.cold_cards()]
+
+
+@dataclass(frozen=True)
+class Published:
+    id: str
+    change: Change
+    launch: str  # the command that starts a pod from it

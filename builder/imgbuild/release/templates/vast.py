@@ -1,0 +1,82 @@
+"""Templates on Vast.ai."""
+
+import json
+
+from imgbuild.matrix.document import listing
+from imgbuild.release.patience import Patience
+from imgbuild.release.registry.names import Login, Name
+from imgbuild.release.rental.vast import Vast, filters
+from imgbuild.release.templates.template import Change, Published, Request, Template
+from imgbuild.templating import render
+from imgbuild_pod import layout
+from imgbuild_pod.versions import numbers
+
+
+def request(template: Template) -> Request:
+    manifest, image = template.release.manifest, Name.parse(template.image)
+    wanted = filters(template.cards, manifest.cuda)
+    if manifest.cuda:
+        wanted["compute_cap"] = {"eq": numbers(manifest.arch)[0] * 10}
+    tested = listing(template.release.tested_on)
+    return {
+        "name": template.name,
+        "image": image.repository,
+        "tag": image.reference,
+        "desc": f"torch {manifest.torch} on Python {manifest.python}, tested on {tested}",
+        "readme": render(
+            "vast-readme.md.j2",
+            shown=template,
+            manifest=manifest,
+            tested=tested,
+            workloads=layout.WORKLOADS,
+        ),
+        "readme_visible": True,
+        "runtype": "ssh",
+        "use_ssh": True,
+        "ssh_direct": True,  # which opens port 22
+        "onstart": "/usr/local/bin/imgbuild setup",  # this runtype replaces the entrypoint
+        "extra_filters": wanted,
+        "recommended_disk_space": _disk(template),
+        "private": True,
+    }
+
+
+class Account:
+    def __init__(self, patience: Patience) -> None:
+        self._api = Vast(patience).api
+
+    def publish(self, template: Template, login: Login | None) -> Published:
+        wanted, secret = request(template), {}
+        if login:
+            self._api.keep_secret(login.password)
+            wanted["docker_login_repo"] = Name.parse(template.image).host
+            secret = {"docker_login_user": login.username, "docker_login_pass": login.password}
+        change: Change = "unchanged"
+        if not (held := self._own(template.name)):
+            made = self._api.call("POST", "/api/v0/template/", wanted | secret, repeatable=False)
+            held, change = made["template"], "created"
+        elif any(_decoded(held, key) != value for key, value in wanted.items()):
+            # An edit replaces every field, so the variables that a person added are sent back.
+            kept = {key: held.get(key) for key in ("id", "hash_id", "env")}
+            edited = self._api.call("PUT", "/api/v1/template/", kept | wanted | secret)
+            held, change = held | edited["template"], "updated"
+        launch = f"--template_hash {held['hash_id']} --disk {_disk(template)}"
+        return Published(str(held["id"]), change, f"vastai create instance OFFER_ID {launch}")
+
+    def _own(self, name: str) -> Request | None:
+        """A search also finds other people's."""
+        me = self._api.call("GET", "/api/v0/users/current/")["id"]
+        wanted = {"name": {"eq": name}, "creator_id": {"eq": me}}
+        query = {"select_cols": '["*"]', "select_filters": json.dumps(wanted)}
+        found = self._api.call("GET", "/api/v0/template/", query=query)["templates"]
+        return next((t for t in found if (t["name"], t["creator_id"]) == (name, me)), None)
+
+
+def _disk(template: Template) -> int:
+    """An instance has one disk, which stands for the volume too."""
+    return template.disk + template.volume
+
+
+def _decoded(held: Request, key: str) -> object:
+    value = held.get(key)
+    return json.loads(value) if key == "extra_filters" and isinstance(value, str) else value
