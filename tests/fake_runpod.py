@@ -1,0 +1,128 @@
+"""RunPod's REST v2 on loopback. Requests are held to its OpenAPI document, when that is given."""
+
+import json
+import os
+import re
+import shlex
+from functools import cache
+from pathlib import Path
+
+from fake_cloud import Cloud
+from jsonschema import Draft202012Validator
+
+STATES = {"starting": "STARTING", "running": "RUNNING", "exited": "EXITED", "lost": "TERMINATED"}
+NEWER_THAN_THE_DOCUMENT = {"cursor"}
+MISSING = 404, {"title": "Not Found", "status": 404, "detail": "not found"}
+
+
+@cache
+def openapi():
+    path = os.environ.get("IMGBUILD_TEST_RUNPOD_OPENAPI")
+    return path and json.loads(Path(path).read_bytes())
+
+
+def validate(method, path, query, body):
+    document = openapi()
+    (item,) = (
+        item
+        for template, item in document["paths"].items()
+        if re.fullmatch(re.sub(r"\{\w+\}", r"\\d+", template), path)
+    )
+
+    def resolved(part):
+        kind, name = part["$ref"].split("/")[-2:] if "$ref" in part else (None, None)
+        return document["components"][kind][name] if kind else part
+
+    def conforms(value, schema):
+        Draft202012Validator(schema | {"components": document["components"]}).validate(value)
+
+    operation = item[method.lower()]
+    parameters = {p["name"]: p["schema"] for p in map(resolved, operation.get("parameters", []))}
+    for name in query.keys() - NEWER_THAN_THE_DOCUMENT:
+        read = {"integer": int, "array": lambda text: text.split(",")}
+        conforms(read.get(parameters[name].get("type"), str)(query[name]), parameters[name])
+    if body is not None or "requestBody" in operation:
+        conforms(body, operation["requestBody"]["content"]["application/json"]["schema"])
+
+
+class FakeRunPod(Cloud):
+    name = "runpod"
+    SEARCH, CREATE, LIST = "GET /v2/catalog/gpus", "POST /v2/pods", "GET /v2/pods"
+    SHOW, DELETE, LOG = r"GET /v2/pods/(\d+)", r"DELETE /v2/pods/(\d+)", r"GET /v2/pods/(\d+)/logs"
+    TAKEN = 400, {"detail": "There are no longer any instances available"}
+
+    def __init__(self):
+        super().__init__()
+        self.logins = []
+        self.routes = {
+            self.SEARCH: self.catalog,
+            self.CREATE: self.create,
+            self.LIST: lambda r: self.listed(r, "pods", [*map(self.shown, self.pods.values())]),
+            self.SHOW: lambda _, id: (
+                (200, self.shown(self.pods[id])) if id in self.pods else MISSING
+            ),
+            self.DELETE: lambda _, id: (204, b"") if self.remove(id) else MISSING,
+            self.LOG: self.log,
+            "GET /v2/registries": lambda r: self.listed(r, "registries", self.logins),
+            "POST /v2/registries": lambda r: self.store(self.logins, r.body),
+            r"DELETE /v2/registries/(\d+)": self.delete_login,
+            "GET /v2/templates": lambda r: self.listed(r, "templates", self.templates),
+            "POST /v2/templates": lambda r: self.store(self.templates, r.body),
+            r"PATCH /v2/templates/(\d+)": self.edit_template,
+        }
+
+    def check(self, request):
+        assert request.headers["User-Agent"].startswith("imgbuild")
+        if openapi():
+            validate(request.method, request.path, request.query, request.body)
+
+    def catalog(self, _):
+        gpus = [
+            {"id": card, "secure": True, "price": {"secure": price}, "availability": availability}
+            for prices, availability in ((self.prices, "LOW"), ({"NVIDIA A10": 0.1}, "NONE"))
+            for card, price in prices.items()
+        ]
+        return 200, {"gpus": gpus}
+
+    def create(self, request):
+        body = request.body
+        logins = {each["id"]: (each["username"], each["password"]) for each in self.logins}
+        pod = self.start(
+            body["name"],
+            body["gpu"]["id"],
+            image=body["image"],
+            command=shlex.split(body["args"]),
+            login=body["registry"] and logins[body["registry"]],
+        )
+        return 201, self.shown(pod)
+
+    def shown(self, pod):
+        return {"id": pod.id, "name": pod.name, "status": STATES[pod.state], "cost": pod.price}
+
+    def log(self, request, pod_id):
+        if pod_id not in self.pods:
+            return MISSING
+        seen = int(request.headers.get("Last-Event-ID", "/0").rpartition("/")[2])
+        events = [
+            f"id: 2026-06-01T12:00:00Z/{n:012}\ndata: "
+            + json.dumps({"source": source, "line": line})
+            for n, (source, line) in enumerate(self.pods[pod_id].log()[seen:], seen + 1)
+        ]
+        return 200, "".join(f"{event}\n\n" for event in [": keep-alive", *events]).encode()
+
+    def listed(self, request, field, items):
+        page, cursor = self.page(items, request.query.get("cursor"))
+        return 200, {field: page, "pagination": {"hasNextPage": bool(cursor), "nextCursor": cursor}}
+
+    def store(self, items, body):
+        items.append(body | {"id": str(next(self.ids))})
+        return 201, items[-1]
+
+    def delete_login(self, _, login_id):
+        self.logins[:] = [login for login in self.logins if login["id"] != login_id]
+        return 204, b""
+
+    def edit_template(self, request, template_id):
+        (template,) = (each for each in self.templates if each["id"] == template_id)
+        template.update(request.body)
+        return 200, template

@@ -1,0 +1,120 @@
+"""Vast.ai's API on loopback, with two machines for each card."""
+
+import json
+import operator
+import uuid
+
+from fake_cloud import KEY, Cloud
+
+STATES = {"starting": "loading", "running": "running", "exited": "exited", "lost": "offline"}
+TESTS = {"eq": operator.eq, "gte": operator.ge, "lte": operator.le, "in": lambda a, b: a in b}
+MACHINE = {
+    "cpu_arch": "amd64",
+    "cuda_max_good": 12.8,
+    "gpu_ram": 46068,
+    "num_gpus": 1,
+    "disk_space": 200,
+    "reliability": 0.99,
+    "inet_down": 900,
+    "verified": True,
+    "external": False,
+    "rentable": True,
+    "rented": False,
+}
+ME = 7
+
+
+class FakeVast(Cloud):
+    name = "vast"
+    SEARCH, CREATE = "POST /api/v0/bundles/", r"PUT /api/v0/asks/(\d+)/"
+    LIST, LOG = "GET /api/v1/instances/", r"GET /storage/(\d+)"
+    SHOW, DELETE = r"GET /api/v0/instances/(\d+)/", r"DELETE /api/v0/instances/(\d+)/"
+    TAKEN = 410, {"success": False, "error": "no_such_ask"}
+
+    def __init__(self):
+        super().__init__()
+        self.machine, self.logins = dict(MACHINE), []
+        self.routes = {
+            self.SEARCH: self.search,
+            self.CREATE: self.create,
+            self.LIST: self.listed,
+            self.SHOW: lambda _, id: (200, {"instances": self.shown(self.pods.get(id))}),
+            self.DELETE: lambda _, id: (200 if self.remove(id) else 404, {}),
+            r"PUT /api/v0/instances/request_logs/(\d+)/": self.request_log,
+            self.LOG: self.log,
+            "GET /api/v0/users/current/": lambda _: (200, {"id": ME}),
+            "GET /api/v0/template/": lambda _: (200, {"templates": self.templates}),
+            "POST /api/v0/template/": lambda r: self.store(r.body | {"id": next(self.ids)}),
+            "PUT /api/v1/template/": self.edit_template,
+        }
+
+    def is_open(self, request):
+        return request.path.startswith("/storage/")
+
+    def check(self, request):
+        assert not (self.is_open(request) and KEY in str(request.headers))
+
+    def offers(self):
+        cards = [card for card in self.prices for _ in range(2)]
+        return [
+            self.machine
+            | {"id": n, "machine_id": n, "card": card, "dph_total": self.prices[card]}
+            | {"gpu_name": card.removeprefix("NVIDIA ")}
+            for n, card in enumerate(cards)
+        ]
+
+    def search(self, request):
+        tests = [
+            (name, TESTS[test], value)
+            for name, wanted in request.body.items()
+            if isinstance(wanted, dict)
+            for test, value in wanted.items()
+        ]
+        found = [o for o in self.offers() if all(test(o[name], v) for name, test, v in tests)]
+        return 200, {"offers": found}
+
+    def create(self, request, offer_id):
+        body, card = request.body, self.offers()[int(offer_id)]["card"]
+        assert body["runtype"] == "args"
+        login = tuple(body.get("image_login", "").split()[1:4:2]) or None
+        pod = self.start(
+            body["label"], card, image=body["image"], command=body["args"], login=login
+        )
+        return 200, {"success": True, "new_contract": int(pod.id)}
+
+    def shown(self, pod):
+        return pod and {
+            "id": int(pod.id),
+            "label": pod.name,
+            "actual_status": STATES[pod.state],
+            "dph_total": pod.price,
+            "status_msg": next((t for source, t in pod.lines[::-1] if source == "system"), None),
+        }
+
+    def listed(self, request):
+        pods = [*map(self.shown, self.pods.values())]
+        page, cursor = self.page(pods, request.query.get("after_token"))
+        return 200, {"instances": page, "next_token": cursor}
+
+    def request_log(self, _, pod_id):
+        return 200, {"success": True, "result_url": f"{self.url}/storage/{pod_id}"}
+
+    def log(self, _, pod_id):
+        lines = [text for source, text in self.pods[pod_id].log() if source == "container"]
+        return 200, "".join(f"{line}\n" for line in lines).encode()
+
+    def store(self, fields):
+        filters = json.dumps(fields["extra_filters"])
+        template = fields | {
+            "creator_id": ME,
+            "hash_id": uuid.uuid4().hex,
+            "extra_filters": filters,
+        }
+        self.templates.append(template)
+        return 200, {"template": {name: template[name] for name in ("id", "hash_id", "name")}}
+
+    def edit_template(self, request):
+        (old,) = (t for t in self.templates if t["id"] == request.body["id"])
+        assert (old["hash_id"], old["creator_id"]) == (request.body["hash_id"], ME)
+        self.templates.remove(old)
+        return self.store(request.body)

@@ -1,0 +1,108 @@
+import json
+import shutil
+import uuid
+
+import pytest
+from fake_cloud import KEY
+from fake_door import BASIC, Door
+from fake_runpod import FakeRunPod
+from fake_vast import FakeVast
+from releasing import BenchRunner, FakeClock, a_gpu_manifest
+from support import docker, tags_of
+
+from imgbuild.image.workshop import Workshop
+from imgbuild.progress import Progress
+from imgbuild.release import gate
+from imgbuild.release.patience import Patience
+from imgbuild.release.registry.publisher import Publisher
+from imgbuild_pod import layout
+
+
+@pytest.fixture(autouse=True)
+def own_home(store, monkeypatch):
+    monkeypatch.setenv("IMGBUILD_HOME", str(store.root.parent))
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def patience(clock):
+    return Patience(Progress(), clock=clock)
+
+
+@pytest.fixture(params=["runpod", "vast"])
+def cloud(request, monkeypatch, store, capsys):
+    """A provider's API. Whatever a test does with it, the key must show nowhere."""
+    with {"runpod": FakeRunPod, "vast": FakeVast}[request.param]().serving() as fake:
+        monkeypatch.setenv(f"IMGBUILD_{fake.name.upper()}_API", fake.url)
+        monkeypatch.setenv(f"{fake.name.upper()}_API_KEY", KEY)
+        yield fake
+        for pod_id in list(fake.pods):
+            fake.remove(pod_id)
+    written = [path.read_bytes() for path in store.root.parent.rglob("*") if path.is_file()]
+    assert "nobody-may-see" not in str([written, capsys.readouterr()])
+
+
+@pytest.fixture
+def log_in(tmp_path, monkeypatch):
+    """As `docker login` would, but in a folder of the test's own."""
+
+    def to(host):
+        (tmp_path / "docker").mkdir(exist_ok=True)
+        (tmp_path / "docker/config.json").write_text(json.dumps({"auths": {host: {"auth": BASIC}}}))
+        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+
+    return to
+
+
+@pytest.fixture
+def door(registry):
+    with Door(registry).serving() as running:
+        yield running
+
+
+@pytest.fixture
+def repository(request, registry):
+    """One that no other run uses. It is private if the test asks for the `door`."""
+    host = request.getfixturevalue("door").host if "door" in request.fixturenames else registry
+    name = f"{host}/llm-{uuid.uuid4().hex[:8]}"
+    yield name
+    docker("rmi", *(f"{name}:{tag}" for tag in tags_of(name)))
+
+
+@pytest.fixture
+def shop(engine, store):
+    return Workshop(engine, store, Progress())
+
+
+@pytest.fixture
+def candidate(engine, repository, tmp_path):
+    """Makes a new image that holds only its manifest, and gives both."""
+
+    def make(**changes):
+        manifest = a_gpu_manifest(repository, env={"EDITION": uuid.uuid4().hex}, **changes)
+        name, folder = f"{repository}:candidate-{uuid.uuid4().hex[:8]}", tmp_path / "context"
+        (file := folder / layout.MANIFEST.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(manifest.to_json())
+        archive = shutil.make_archive(str(tmp_path / "layer"), "tar", folder, "opt")
+        docker("import", "--platform=linux/amd64", archive, name, check=True)
+        return engine.find(name), manifest
+
+    return make
+
+
+@pytest.fixture
+def release(shop, candidate, repository, patience, tmp_path):
+    """Takes a candidate through the gate to its tags in the registry, as a build does."""
+
+    def run(made=None, inputs="inputs", **runner):
+        image, manifest = made or candidate()
+        publisher = Publisher(repository, shop.store, patience)
+        pushed = publisher.push(shop.engine, image)
+        earned = gate.smoke(shop, pushed, manifest, BenchRunner(tmp_path / "log", **runner))
+        return pushed, *publisher.publish(earned, inputs)
+
+    return run

@@ -1,0 +1,185 @@
+"""Staging, tagging and reuse, against the real loopback registry."""
+
+import json
+
+import httpx
+import pytest
+from fake_cloud import A40, A6000, fails
+from releasing import GPU_CELL
+from support import docker
+
+from imgbuild.errors import CellError, InputError, MachineError
+from imgbuild.lock.store import Store
+from imgbuild.release import gate
+from imgbuild.release.registry.names import Name
+from imgbuild.release.registry.publisher import Publisher
+from imgbuild.release.registry.repository import OCI_MANIFEST, is_public
+from imgbuild.release.registry.shelf import Shelf
+
+TAG = f"t-{GPU_CELL}"
+ACCEPT = {"Accept": f"{OCI_MANIFEST}, application/vnd.docker.distribution.manifest.v2+json"}
+
+
+@pytest.fixture
+def served(registry, repository):
+    """The digest of each tag that promises something, as the registry itself gives them."""
+
+    def read():
+        with httpx.Client(base_url=f"http://{registry}/v2/{Name.parse(repository).path}") as client:
+            tags = client.get("tags/list").json().get("tags", [])
+            return {
+                tag: client.get(f"manifests/{tag}", headers=ACCEPT).headers["Docker-Content-Digest"]
+                for tag in tags
+                if not tag.startswith(("staging-", "report-", "inputs-"))
+            }
+
+    return read
+
+
+@pytest.fixture
+def elsewhere(repository, tmp_path, patience):
+    """A machine with an empty store, and no engine at all."""
+    return Publisher(repository, Store(tmp_path / "elsewhere"), patience)
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("imgbuild:llm", (None, "imgbuild", "llm")),
+        ("127.0.0.1:5000/llm", ("127.0.0.1:5000", "llm", "latest")),
+        ("example.com/a/b:c@sha256:" + "0" * 64, ("example.com", "a/b", "sha256:" + "0" * 64)),
+    ],
+)
+def test_names_are_read_as_docker_reads_them(text, parts):
+    name = Name.parse(text)
+    assert (name.host, name.path, name.reference) == parts
+
+
+def test_the_default_repository_is_never_pushed_to(store, patience):
+    with pytest.raises(InputError, match="Give the matrix a `repository:`"):
+        Publisher("imgbuild:llm", store, patience)
+
+
+@pytest.mark.engine
+class TestWithARegistry:
+    def test_every_tag_names_the_tested_digest(self, release, candidate, repository, served):
+        made = candidate(alias=f"{repository}:newest")
+        pushed, tags, reused = release(made)
+        assert served() == dict.fromkeys(
+            [TAG, f"{TAG}-{pushed.digest[7:19]}", "newest"], pushed.digest
+        )
+        assert ({Name.parse(tag).reference for tag in tags}, reused) == (served().keys(), False)
+        assert release(made) == (pushed, tags, True)
+        assert pushed.digest in docker("pull", tags[0], check=True).stdout
+
+    @pytest.mark.parametrize(
+        ("status", "error"), [("fail", gate.GateError), ("interrupted", KeyboardInterrupt)]
+    )
+    def test_a_gate_that_is_not_passed_moves_no_tag(
+        self, release, served, elsewhere, status, error
+    ):
+        release()
+        before = served()
+        with pytest.raises(error):
+            release(inputs="newer", status=status)
+        assert (served(), elsewhere.find("newer")) == (before, None)
+
+    def test_a_new_machine_finds_an_image_by_its_inputs_and_restores_its_tag(
+        self, release, served, elsewhere
+    ):
+        assert elsewhere.find("old") is None
+        (old, tags, _), (new, _, _) = release(inputs="old"), release(inputs="new")
+        assert served()[TAG] == new.digest
+        found = elsewhere.find("old")
+        assert (found.image, found.tested_on) == (old, [A40])
+        assert elsewhere.tag(found, tags[:1]) == (tags, False)
+        assert served() == {TAG: old.digest} | {
+            f"{TAG}-{image.digest[7:19]}": image.digest for image in (old, new)
+        }
+
+    def test_an_image_that_was_deleted_is_not_reused(self, release, repository, elsewhere):
+        pushed, _, _ = release()
+        url = f"http://{repository.replace('/', '/v2/', 1)}/manifests/{pushed.digest}"
+        httpx.delete(url).raise_for_status()
+        assert elsewhere.find("inputs") is None
+
+    def test_a_digest_tag_never_moves(self, release, candidate, engine, served, elsewhere):
+        first, _, _ = release()
+        second = candidate()
+        clash = f"{TAG}-{elsewhere.push(engine, second[0]).digest[7:19]}"
+        elsewhere.repository.put(clash, elsewhere.repository.get(first.digest))
+        with pytest.raises(MachineError, match="never moves"):
+            release(second)
+        assert set(served().values()) == {first.digest}
+
+    def test_passes_on_other_cards_add_up(self, release, candidate, elsewhere):
+        made = candidate()
+        release(made), release(made, card=A6000)
+        assert elsewhere.find("inputs").tested_on == [A40, A6000]
+
+    @pytest.mark.parametrize("cloud", ["runpod"], indirect=True)
+    def test_a_later_failure_withdraws_the_pass_everywhere(
+        self, release, candidate, cloud, project, store, elsewhere
+    ):
+        made = candidate()
+        _, tags, _ = release(made)
+        (stored,) = store.root.glob("results/smoke/*.json")
+        stored.write_text(json.dumps(json.loads(stored.read_text()) | {"finished": "2020"}))
+        cloud.hosts = [fails]
+        another_home = {"IMGBUILD_HOME": str(project.folder / "another")}
+        assert project.run("smoke", tags[0], "--runner=runpod", **another_home).status == 1
+        with pytest.raises(CellError, match="has since failed on NVIDIA A40"):
+            release(made)
+        assert elsewhere.find("inputs") is None
+
+    @pytest.mark.parametrize("cloud", ["vast"], indirect=True)
+    def test_smoke_with_no_capacity_is_unverified(self, candidate, cloud, project, served):
+        cloud.prices = {}
+        flags = ["--push", "--tag", "--runner=vast", "--retries=0", "--json"]
+        result = project.run("smoke", candidate()[0].name, *flags)
+        assert (result.status, result.cell["status"], served()) == (3, "unverified", {})
+
+    def test_a_private_registry_takes_dockers_login(
+        self, door, release, repository, store, patience, log_in, served
+    ):
+        log_in("another.example.com")
+        with pytest.raises(MachineError, match="`docker login"):
+            Publisher(repository, store, patience).repository.require_push_access()
+        log_in(door.host)
+        Publisher(repository, store, patience).repository.require_push_access()
+        pushed, _, _ = release()
+        assert served()[TAG] == pushed.digest
+        assert not is_public(pushed.name, patience)
+
+    def test_passing_faults_are_retried(self, door, release, log_in, served, clock):
+        log_in(door.host)
+        door.fail("PUT .*/manifests/staging-.*", (400, b"try later"))
+        door.fail("PUT .*/manifests/t-.*", (503, b""), None, (429, b"", {"Retry-After": "3"}))
+        pushed, _, _ = release()
+        assert (served()[TAG], clock.sleeps) == (pushed.digest, [30, 30, 30, 3])
+
+    def test_the_shelf_brings_a_result_and_its_files_to_another_machine(
+        self, door, repository, store, tmp_path, patience, log_in, capsys
+    ):
+        log_in(door.host)
+        (tmp_path / "wheel").write_bytes(content := b"kernels" * 400_000)
+        wheel, other = store.add(tmp_path / "wheel"), Store(tmp_path / "other")
+        here, there = (Shelf(repository, each, patience) for each in (store, other))
+        assert there.get("flash-attn", "key") is None
+        door.fail("PUT .*/blobs/uploads/.*", None, (502, b""))
+        here.put("flash-attn", "key", {"wheel": wheel}, [wheel])
+
+        door.fail(f"GET .*/blobs/sha256:{wheel}", (200, b"damaged"))
+        assert (there.get("flash-attn", "key"), other.has(wheel)) == (None, False)
+        assert "gave other bytes" in capsys.readouterr().err
+        assert there.get("flash-attn", "key") == {"wheel": wheel}
+        assert other.path(wheel).read_bytes() == content
+        assert there.get("warm", "key") is None
+
+
+def test_a_registry_that_refuses_the_shelf_stops_no_build(server, store, patience, capsys):
+    server.status = 403
+    shelf = Shelf(f"{server.url.removeprefix('http://')}/llm", store, patience)
+    shelf.put("warm", "key", {})
+    assert shelf.get("warm", "key") is None
+    assert "stays on this machine" in capsys.readouterr().err

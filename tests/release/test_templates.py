@@ -1,0 +1,133 @@
+import json
+
+import pytest
+from fake_cloud import A40
+from fake_runpod import openapi, validate
+from jsonschema import ValidationError
+from releasing import GPU_CELL, BenchRunner, a_gpu_manifest
+from support import ONE_GPU_CELL
+
+from imgbuild.release import gate
+from imgbuild.release.pushed import Pushed
+from imgbuild.release.released import Release
+from imgbuild.release.tags import give_tags
+from imgbuild_pod.manifest import Device, Run, Warm
+
+DIGEST = "sha256:" + "ab" * 32
+A100 = "NVIDIA A100-SXM4-80GB"
+REPOSITORY = "127.0.0.1:1/llm"  # where nothing answers
+
+
+@pytest.fixture
+def printed(project, store):
+    """The request for an image that this machine released, with no key, engine or network."""
+
+    def run(provider, **changes):
+        project.matrix(f"repository: {REPOSITORY}\n", ONE_GPU_CELL.replace("sm86", "[sm86, sm90]"))
+        manifest = a_gpu_manifest(REPOSITORY, **changes)
+        report = {"digest": DIGEST, "passed": True, "device": {"name": manifest.cards[0]}}
+        release = Release(Pushed("", DIGEST, DIGEST, 3e9, 7.2e9), manifest, [report])
+        release.remember(store, manifest.tag)
+        result = project.run("templates", "--provider", provider, "--json", PATH="")
+        (only,) = json.loads(result.out)["templates"]
+        assert (result.status, only["cell"]) == (0, GPU_CELL)
+        assert "sm90: no template" in result.err
+        return only["request"]
+
+    return run
+
+
+def test_a_runpod_template_has_the_fixed_tag_disk_volume_port_and_drivers(printed):
+    request = printed("runpod")
+    assert request["image"] == f"{REPOSITORY}:t-{GPU_CELL}-abababababab"
+    assert (request["disk"], request["ports"]) == (28, ["22/tcp"])
+    assert request["mounts"] == {"persistent": {"size": 50, "path": "/workspace"}}
+    assert request["allowedCudaVersions"][:4] == ["12.8", "12.9", "13.0", "13.1"]
+    assert request["env"] == {"IMGBUILD_TESTED_ON": A40}
+
+
+def test_a_vast_template_admits_only_the_warm_cards(printed):
+    runs = [Run("d12", "nanochat", "python -m train", 60)]
+    warm = [Warm("d12", Device(A100, "sm80", "cuda"), 1, 1)]
+    request = printed(
+        "vast", arch="sm80", cards=[A100, "NVIDIA A100-PCIE-40GB"], runs=runs, warm=warm
+    )
+    assert request["extra_filters"] == {
+        "cpu_arch": {"eq": "amd64"},
+        "compute_cap": {"eq": 800},
+        "cuda_max_good": {"gte": 12.8},
+        "gpu_name": {"in": ["A100 SXM4"]},
+        "gpu_ram": {"gte": 72000, "lte": 88000},
+    }
+    assert request["onstart"].endswith("imgbuild setup")
+    assert request["recommended_disk_space"] == 78
+    assert f"passed its smoke test on {A100}" in request["readme"]
+    assert "cd /opt/workloads/nanochat && python -m train" in request["readme"]
+
+
+@pytest.mark.skipif(not openapi(), reason="needs IMGBUILD_TEST_RUNPOD_OPENAPI")
+def test_the_fake_runpod_refuses_what_the_openapi_document_does():
+    validate("POST", "/v2/templates", {}, {"name": "a", "image": "b"})
+    with pytest.raises(ValidationError, match="readme"):
+        validate("POST", "/v2/templates", {}, {"name": "a", "image": "b", "readme": ""})
+
+
+@pytest.fixture
+def templates(project, repository):
+    project.matrix(f"repository: {repository}\n", ONE_GPU_CELL)
+
+    def run(provider, *flags, **env):
+        result = project.run("templates", "--provider", provider, "--json", *flags, **env)
+        assert "nobody-may-see" not in result.out + result.err
+        return json.loads(result.out)["templates"] if result.status == 0 else result
+
+    return run
+
+
+@pytest.mark.engine
+def test_a_tag_in_the_engine_counts_only_with_its_pass(templates, shop, candidate, tmp_path):
+    image, manifest = candidate()
+    shop.engine.tag(image, manifest.tag)
+    assert templates("runpod") == []
+    tags, _ = give_tags(
+        shop.engine, gate.smoke(shop, image, manifest, BenchRunner(tmp_path / "log"))
+    )
+    assert templates("runpod")[0]["request"]["image"] == tags[1]
+
+
+@pytest.mark.engine
+def test_publishing_creates_then_changes_nothing_then_updates(templates, cloud, release, tmp_path):
+    def publish():
+        return templates(cloud.name, "--publish", IMGBUILD_HOME=str(tmp_path / "empty"))
+
+    assert (publish().status, cloud.templates) == (1, [])
+    others = [{"id": str(n), "name": f"other-{n}", "creator_id": 7} for n in range(3)]
+    if cloud.name == "vast":
+        others.append({"id": 3, "name": f"t-{GPU_CELL}", "creator_id": 8})
+    cloud.templates += others
+    release()
+    (created,), (again,) = publish(), publish()
+    assert (created["change"], again) == ("created", created | {"change": "unchanged"})
+    assert len(cloud.asked("(POST|PUT|PATCH) .*")) == 1
+
+    cloud.templates[-1]["env"] = {"MINE": "1"} if cloud.name == "runpod" else "-e MINE=1"
+    pushed, _, _ = release()
+    (updated,) = publish()
+    *untouched, held = cloud.templates
+    assert (updated["change"], updated["id"], untouched) == ("updated", created["id"], others)
+    assert held.get("tag", held["image"]).endswith(pushed.digest[7:19])
+    assert "MINE" in held["env"]
+    assert held.get("hash_id", held["id"]) in updated["launch"]
+
+
+@pytest.mark.engine
+def test_a_private_images_template_gets_only_a_login_meant_for_it(
+    door, templates, cloud, release, log_in
+):
+    log_in(door.host)
+    release()
+    assert "is private" in templates(cloud.name, "--publish").err
+    reader = {"IMGBUILD_PULL_USER": "reader", "IMGBUILD_PULL_TOKEN": "token-that-nobody-may-see"}
+    changes = [templates(cloud.name, "--publish", **reader)[0]["change"] for _ in range(2)]
+    assert changes == ["created", "unchanged"]
+    assert str([cloud.templates, cloud.logins]).count("nobody-may-see") == 1
