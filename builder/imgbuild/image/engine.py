@@ -95,6 +95,11 @@ class Container:
                     shutil.copyfileobj(content, out)
                 return content is not None
 
+    @_answering()
+    def unpack(self, archive: Path, folder: str) -> None:
+        """Unlike a bind mount, this reaches an engine on another machine."""
+        self._handle.put_archive(folder, archive.read_bytes())
+
     def read(self, path: str) -> str | None:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "file")
@@ -179,16 +184,20 @@ class Engine:
         self,
         context: Path,
         target: str,
-        name: str,
+        into: str | Path,
         arguments: Mapping[str, str],
         no_cache: bool,
         sink: Sink,
-    ) -> Image | None:
-        """The image, or None if the build failed."""
+    ) -> bool:
+        """Build an image of this name, or a stage's files into this folder. False on a failure."""
+        if isinstance(into, Path):  # the option is a line of CSV
+            output = ['--output=type=local,"dest={}"'.format(str(into).replace('"', '""'))]
+        else:
+            output = ["--load", f"--tag={into}"]
         command = [
             *("docker", "buildx", "build", f"--builder={self._builder}", f"--platform={PLATFORM}"),
-            *("--progress=plain", "--network=none", "--provenance=false", "--load"),
-            *(f"--target={target}", f"--tag={name}"),
+            *("--progress=plain", "--network=none", "--provenance=false"),
+            *(f"--target={target}", *output),
             *(f"--build-arg={key}={value}" for key, value in arguments.items()),
             *(["--no-cache"] if no_cache else []),
             str(context),
@@ -208,7 +217,7 @@ class Engine:
             except BaseException:
                 buildx.terminate()
                 raise
-        return None if buildx.returncode else self.find(name)
+        return buildx.returncode == 0
 
     @contextlib.contextmanager
     def container(
@@ -229,6 +238,8 @@ class Engine:
                 user="0",
                 environment=dict(env or {}),
                 network_mode="host" if online else "none",
+                # With no network, no other name resolves, and torchrun's ranks meet at this one.
+                hostname=None if online else "localhost",
                 device_requests=[wanted] if gpus else [],
                 shm_size="8g",  # Docker's 64 MB is too little for torch's data loaders
                 log_config=docker.types.LogConfig(type="json-file"),

@@ -5,7 +5,7 @@ from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.lock.wheels import TOOLS
 from imgbuild.matrix.cell import Cell
 from imgbuild.templating import render
-from imgbuild_pod import layout
+from imgbuild_pod import attention, layout
 from imgbuild_pod.manifest import Manifest
 from imgbuild_pod.versions import numbers
 
@@ -37,10 +37,12 @@ def environment_stage(lock: CellLock) -> str:
 
 def dockerfile(cell: Cell, lock: CellLock) -> str:
     environment = environment_stage(lock).rstrip()
-    return render("Dockerfile.j2", cell=cell, layout=layout, environment=environment)
+    return render("Dockerfile.j2", cell=cell, lock=lock, layout=layout, environment=environment)
 
 
-def manifest(cell: Cell, lock: CellLock, archives: dict[str, str]) -> Manifest:
+def manifest(
+    cell: Cell, lock: CellLock, built: list[LockedFile], archives: dict[str, str]
+) -> Manifest:
     stack = cell.stack
     return Manifest(
         cell=cell.id,
@@ -52,8 +54,8 @@ def manifest(cell: Cell, lock: CellLock, archives: dict[str, str]) -> Manifest:
         can_compile=cell.can_compile,
         tag=cell.tag,
         alias=cell.alias,
-        env=_cache_settings(stack.torch) | cell.env,
-        packages={wheel.name: wheel.version for wheel in lock.wheels},
+        env=_cache_settings(cell) | cell.env,
+        packages={wheel.name: wheel.version for wheel in (*lock.wheels, *built)},
         imports=lock.requested,
         sources={
             name: f"git:{lock.commits[name].commit}" if name in lock.commits else f"sha256:{sha256}"
@@ -67,7 +69,7 @@ def manifest(cell: Cell, lock: CellLock, archives: dict[str, str]) -> Manifest:
     )
 
 
-def _cache_settings(torch: str) -> dict[str, str]:
+def _cache_settings(cell: Cell) -> dict[str, str]:
     settings = {
         "TORCHINDUCTOR_FX_GRAPH_CACHE": "1",  # off by default before torch 2.5
         # Or the thread count enters the key, and a machine with more cores misses.
@@ -75,6 +77,13 @@ def _cache_settings(torch: str) -> dict[str, str]:
         # Or even a perfect hit builds a 147 MB header, outside the cache.
         "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
     }
-    if numbers(torch) < (2, 5):  # this enters the key there, and follows the number of cores
+    if numbers(cell.stack.torch) < (
+        2,
+        5,
+    ):  # this enters the key there, and follows the number of cores
         settings["TORCHINDUCTOR_COMPILE_THREADS"] = "4"
+    for backend in filter(None, (run.attention for run in cell.runs)):
+        settings[attention.VARIABLE] = backend
+        if backend == "fa2":  # or every start traces flash-attn's autograd.Function again
+            settings["TORCHINDUCTOR_AUTOGRAD_CACHE_ALLOW_CUSTOM_AUTOGRAD"] = "1"
     return settings

@@ -8,6 +8,7 @@ from imgbuild.matrix import values as v
 from imgbuild.matrix.values import Many, Map, not_yet
 
 VERSION = 1
+MOST_GPUS = 16
 
 
 def _readable(version: int) -> int:
@@ -20,15 +21,14 @@ def _is_off(value: Any) -> bool:
     return str(value).lower() in ("false", "no", "off")
 
 
-def _no_flash_attn(value: Any) -> bool:
-    if value is None or _is_off(value):
-        return False
-    raise ValueError(not_yet("`flash_attn`", "Remove it, or set it to false."))
+def _switched(value: Any) -> Any:
+    """`true` is a map with every default, and `false` no map."""
+    return None if _is_off(value) else {} if str(value).lower() in ("true", "yes", "on") else value
 
 
-def _one_gpu(count: int) -> int:
-    if count != 1:
-        raise ValueError(not_yet(f"Warming for {count} GPUs", "Use `gpu_counts: [1]`."))
+def _one_machine(count: int) -> int:
+    if count > MOST_GPUS:
+        raise ValueError(f"warming is for one machine, with at most {MOST_GPUS} GPUs.")
     return count
 
 
@@ -40,7 +40,7 @@ def _base_stage(stage: str) -> str:
     return stage
 
 
-GpuCounts = Many[Annotated[int, AfterValidator(_one_gpu)]]
+GpuCounts = Annotated[Many[Annotated[v.Count, AfterValidator(_one_machine)]], Field(min_length=1)]
 Stages = Many[Annotated[str, AfterValidator(_base_stage)]]
 
 
@@ -61,7 +61,7 @@ class Depth(Closed):
 
     depth: v.Count
     args: v.Arguments | None = None
-    gpu_counts: GpuCounts = [1]
+    gpu_counts: GpuCounts | None = None
     stages: Stages = ["base"]
 
 
@@ -75,6 +75,7 @@ class Workload(Closed):
     gpu_counts: GpuCounts = [1]
     depths: Many[Depth] = []
     args: v.Arguments = ""
+    attention: v.Attention | None = None
     stages: Stages = ["base"]
 
 
@@ -82,6 +83,22 @@ class Workload(Closed):
 OptionalWorkload = Annotated[
     Workload | None, BeforeValidator(lambda value: None if _is_off(value) else value or {})
 ]
+
+
+class FlashAttn(Closed):
+    shorthand = "version"
+
+    version: v.Release | None = None
+    head_dims: Many[v.Count] = []
+    dtypes: Many[v.Dtype] = []
+    disable: Many[v.FlashAttnOption] = []
+    wheel: v.Wheel | None = None
+
+    @model_validator(mode="after")
+    def _built_or_ready(self) -> "FlashAttn":
+        if self.wheel and (others := sorted(self.model_fields_set - {"wheel"})):
+            raise ValueError(f"a ready `wheel` is taken as it is, so `{others[0]}` can't apply.")
+        return self
 
 
 class Smoke(Closed):
@@ -99,7 +116,7 @@ class Settings(Closed):
     apt: Many[v.AptPackage] = []
     exclude_newer: v.Day | None = None
     env: Map[dict[v.Variable, v.Line]] = {}
-    flash_attn: Annotated[bool, BeforeValidator(_no_flash_attn)] = False
+    flash_attn: Annotated[FlashAttn | None, BeforeValidator(_switched)] = None
     workloads: Map[dict[v.Name, OptionalWorkload]] = {}
     smoke: Map[Smoke] = Field(default_factory=Smoke)
 
@@ -143,16 +160,34 @@ class Toolkit(Closed):
     oldest_driver: v.Driver
 
 
+class FlashAttnSeries(Closed):
+    releases: Annotated[Many[v.Release], Field(min_length=1)]
+    head_dims: Annotated[Many[v.Count], Field(min_length=1)] = [32, 64, 96, 128, 192, 256]
+    forward_units: v.Count = 4  # for each head dim and dtype
+    backward_units: v.Count = 2
+    lacks: Many[v.FlashAttnOption] = []
+    oldest_python: v.Python = "3.9"
+    newest_arch: v.Arch = "sm120"
+    newest_cuda: v.Count = 13
+
+
 class Card(Closed):
     device: v.Line
     arch: v.Arch
     aliases: Many[str] = []
+    # Without all four, the null device can't stand in for it.
+    sms: v.Count | None = None
+    memory_gib: Annotated[float, Field(gt=0, lt=2**16)] | None = None
+    threads_per_sm: v.Count | None = None
+    shared_kib: v.Count | None = None
+    source: v.CardSource = "published"
 
 
 class Tables(Closed):
     torch: Map[dict[v.Series, TorchSeries]] = {}
     cuda: Map[dict[v.Cuda, Toolkit]] = {}
     cards: Map[dict[str, Card]] = {}
+    flash_attn: Map[dict[str, FlashAttnSeries]] = {}
 
 
 class MatrixFile(Settings):

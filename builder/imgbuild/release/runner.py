@@ -56,5 +56,5 @@ class LocalRunner:
     def test(self, image: Image, manifest: Manifest, devices: Sequence[Device]) -> Verdict:
         slots = self.shop.hardware.match(manifest, image).slots
         slot = next(slot for slot in slots if slot.device in devices)
-        found = examine(self.shop, image, manifest, "smoke", manifest.runs, slot.gpus)
-        return Verdict(slot.device, len(slot.gpus), found)
+        found = examine(self.shop, image, manifest, "smoke", manifest.runs, slot)
+        return Verdict(slot.device, slot.gpu_count, found)
