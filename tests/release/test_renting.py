@@ -103,6 +103,16 @@ def test_only_a_card_that_was_warmed_for_is_rented(smoke, cloud):
     assert [pod.card for pod in cloud.created] == [A6000]
 
 
+def test_the_fewest_gpus_that_a_run_was_warmed_for_are_rented_and_paid_for(smoke, cloud):
+    runs = [Run(f"x{n}", "train", "torchrun train.py", 60, gpu_count=n) for n in (8, 2)]
+    warm = [Warm(run.id, Device(A40, "sm86", "cuda"), run.gpu_count, 1) for run in runs]
+    if cloud.name == "vast":  # which lists a price for the whole machine
+        cloud.machine["num_gpus"], cloud.prices[A40] = 2, 0.8
+    (report,) = smoke(runs=runs, warm=warm)
+    assert (report["gpu_count"], report["bill"]["dollars_per_hour"]) == (2, 0.8)
+    assert cloud.name == "vast" or cloud.asked(cloud.CREATE)[0].body["gpu"]["count"] == 2
+
+
 def test_a_cell_that_names_no_card_takes_any_of_its_arch(smoke, cloud):
     cloud.prices = {"NVIDIA L4": 0.1, A6000: 0.8}
     assert smoke(cards=[])[0]["device"]["name"] == A6000

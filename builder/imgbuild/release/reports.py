@@ -17,6 +17,7 @@ Report = dict[str, Any]
 
 
 def make(digest: str, manifest: Manifest, verdict: Verdict) -> Report:
+    card = verdict.device.name
     warmed = {entry.device.name for entry in manifest.warm}
     return {
         "version": VERSION,
@@ -26,9 +27,9 @@ def make(digest: str, manifest: Manifest, verdict: Verdict) -> Report:
         "finished": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "device": asdict(verdict.device),
         "gpu_count": verdict.gpu_count,
-        "only_warmed": sorted(warmed - {verdict.device.name}),
+        "only_warmed": sorted(warmed - {card}),
         "not_warmed": manifest.cold_cards(),
-        "commands": {run.id: run.command for run in manifest.runs},
+        "commands": {run.id: manifest.as_warmed(run, card).command for run in manifest.runs},
         "checks": [asdict(check) for check in verdict.examination.checks],
         "bill": verdict.bill and asdict(verdict.bill),
     }

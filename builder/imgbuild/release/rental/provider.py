@@ -19,13 +19,14 @@ class Need:
     cards: Sequence[str]  # as CUDA names them; none if any machine will do
     cuda: str | None
     disk: int  # gigabytes
+    gpu_count: int
 
 
 @dataclass(frozen=True)
 class Offer:
     id: str
     card: str
-    price: float  # dollars an hour
+    price: float  # dollars an hour, for the whole pod
     host: str | None = None  # if the provider lets one choose
     download_price: float = 0.0  # dollars a gigabyte
 

@@ -71,7 +71,7 @@ class RentedRunner:
         if not isinstance(image, Pushed):
             raise InputError(f"{self._name} can only pull an image from a registry. Add --push.")
         cards = [device.name for device in devices] if manifest.cuda else []
-        need = Need(cards, manifest.cuda, image.disk(SPARE_DISK))
+        need = Need(cards, manifest.cuda, image.disk(SPARE_DISK), manifest.gpu_counts[0])
         search = _Search(image, manifest.cell, need, self._login_for(image))
         while len(search.bad_hosts) < HOSTS:
             offer, result, log = self._rent_one(search)
@@ -81,7 +81,8 @@ class RentedRunner:
                 )
                 seconds, dollars = round(search.seconds), round(search.dollars, 4)
                 bill = Bill(self._name, search.pods, offer.price, seconds, dollars)
-                return Verdict(device, len(cards[:1]), Examination(result.checks, log), bill)
+                gpu_count = need.gpu_count if cards else 0
+                return Verdict(device, gpu_count, Examination(result.checks, log), bill)
             self._patience.progress.say(f"  a bad host: {result.host_fault}")
             search.bad_hosts.append((offer.host, f"{result.host_fault} ({log})"))
         faults = "".join(f"\n  {fault}" for _, fault in search.bad_hosts)

@@ -28,8 +28,9 @@ class RunPod:
     def offers(self, need: Need) -> list[Offer]:
         query = {"include": "AVAILABILITY", "product": "POD", "cloud": "SECURE"}
         query |= {"minCudaVersion": need.cuda} if need.cuda else {}
-        return [
-            Offer(gpu["id"], gpu["id"], gpu["price"]["secure"])  # its ids are CUDA's names
+        query["count"] = str(need.gpu_count)
+        return [  # a card's id is its CUDA name
+            Offer(gpu["id"], gpu["id"], gpu["price"]["secure"] * need.gpu_count)
             for gpu in self.listed("/v2/catalog/gpus", "gpus", query)
             if gpu["secure"] and gpu.get("availability") != "NONE"
             if gpu["id"] in need.cards or not need.cards
@@ -43,7 +44,7 @@ class RunPod:
             "args": shlex.join(order.command),
             "disk": order.need.disk,
             "cloud": "SECURE",
-            "gpu": {"id": offer.id, "count": 1, **driver},
+            "gpu": {"id": offer.id, "count": order.need.gpu_count, **driver},
             "registry": order.login and self.stored_login(order.name, order.login),
         }
         try:

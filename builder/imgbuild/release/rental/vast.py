@@ -130,7 +130,7 @@ class Vast:
 
     def _search(self, cards: list[str], need: Need) -> list[Offer]:
         query = filters(cards, need.cuda) | {
-            "num_gpus": {"eq": 1},
+            "num_gpus": {"eq": need.gpu_count},
             "disk_space": {"gte": need.disk},
             "reliability": {"gte": 0.98},
             "inet_down": {"gte": 200},  # megabits a second, since the pull is paid for too

@@ -18,6 +18,8 @@ def request(template: Template) -> Request:
     if manifest.cuda:
         wanted["compute_cap"] = {"eq": numbers(manifest.arch)[0] * 10}
     tested = listing(template.release.tested_on)
+    first = template.release.tested_on[0]
+    runs = [manifest.as_warmed(run, first) for run in manifest.runs]
     return {
         "name": template.name,
         "image": image.repository,
@@ -26,6 +28,7 @@ def request(template: Template) -> Request:
         "readme": render(
             "vast-readme.md.j2",
             shown=template,
+            runs=runs,
             manifest=manifest,
             tested=tested,
             workloads=layout.WORKLOADS,
