@@ -40,9 +40,17 @@ class Handler(BaseHTTPRequestHandler):
         else:
             super().handle()
 
+    def chunks(self):
+        yield self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        more = self.headers["Transfer-Encoding"] == "chunked"
+        del self.headers["Transfer-Encoding"]
+        while more:
+            more = int(self.rfile.readline(), 16)
+            yield self.rfile.read(more + 2)[:-2]
+
     def answer(self):
         address = urlsplit(self.path)
-        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        content = b"".join(self.chunks())
         query = dict(parse_qsl(address.query))
         answer = self.server.service.receive(
             Request(self.command, address.path, query, self.headers, content)
