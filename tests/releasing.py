@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
 from fake_cloud import A40, A6000
 from support import a_manifest
 
@@ -13,6 +14,27 @@ from imgbuild_pod.manifest import Device
 from imgbuild_pod.report import Check
 
 GPU_CELL = "py311-cu128-torch2.9.1-sm86"
+
+
+DIGEST = "sha256:" + "a" * 64
+only_runpod = pytest.mark.parametrize("cloud", ["runpod"], indirect=True)
+only_vast = pytest.mark.parametrize("cloud", ["vast"], indirect=True)
+
+
+def refused(smoke, kind, *terms, **changes):
+    with pytest.raises(kind) as raised:
+        smoke(*terms, **changes)
+    assert "nobody-may-see" not in str(raised.value)
+    return str(raised.value)
+
+
+def the_log(store):
+    (log,) = store.logs.rglob("*.log")
+    return log.read_text().splitlines()
+
+
+def ledger(store):
+    return list(store.root.parent.glob("pods/*/*.json"))
 
 
 def a_gpu_manifest(repository="imgbuild", **changes):
