@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from imgbuild.matrix.planning import load_plan
-from imgbuild.pipeline import Options, Pipeline
+from imgbuild.native.making import Native
 
 MATRIX = """
 version: 1
@@ -26,7 +26,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "matrix.yaml")
         file.write_text(MATRIX)
-        outcomes, exported = Pipeline(load_plan(file), Options()).export_wheels(Path(folder))
+        outcomes, exported = Native(load_plan(file), {}).export_wheels(Path(folder))
     if any(outcome.error for outcome in outcomes):
         sys.exit(1)
     first = exported[0][1].account

@@ -1,36 +1,34 @@
 """The stages in order."""
 
-import json
 from collections.abc import Generator, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from imgbuild.errors import NoDeviceError
 from imgbuild.files import fingerprint, holds, write_atomically
 from imgbuild.image import base, disk, render
-from imgbuild.image.building import Builder, Built
-from imgbuild.image.engine import Engine, Image
-from imgbuild.image.forging import Forge, Forged
+from imgbuild.image.building import Builder, Candidate
+from imgbuild.image.engine import Image
+from imgbuild.image.forging import Forge
 from imgbuild.image.workshop import Workshop
-from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
 from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Plan
-from imgbuild.native import exporting, installing, prefix
 from imgbuild.outcome import Outcome
 from imgbuild.progress import Progress
 from imgbuild.release import gate
 from imgbuild.release.gate import GateError
+from imgbuild.release.patience import Patience
+from imgbuild.release.registry.publisher import Publisher
+from imgbuild.release.registry.shelf import Shelf
+from imgbuild.release.runner import Runner
 from imgbuild.release.tags import give_tags
 from imgbuild.warm import targets
 from imgbuild.warm.caches import describe, warm
 from imgbuild.warm.null_device import NullDevice
 from imgbuild.warm.targets import Targets
 from imgbuild.warm.verification import verify
-from imgbuild_pod.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -40,19 +38,8 @@ class Options:
     upgrade: bool = False
     no_cache: bool = False
     warm: targets.Mode = "auto"
-
-
-@dataclass(frozen=True)
-class Unbaked:
-    """All that goes into a cell's image, but for its caches."""
-
-    builder: Builder
-    wheels: list[LockedFile]
-    archives: dict[str, str]
-    manifest: Manifest
-
-    def bake(self, manifest: Manifest, caches: dict[str, str]) -> Built:
-        return self.builder.candidate(self.wheels, self.archives, manifest, caches)
+    push: bool = False
+    runner: Runner | None = None
 
 
 class Pipeline:
@@ -60,14 +47,16 @@ class Pipeline:
         self._plan = plan
         self._options = options
         self._progress = Progress()
-        self._store = Store.default()
-        self._shop = Workshop(None, self._store, self._progress, options.no_cache)
-        sources = Sources(plan, options.clones, self._store)
-        self._locker = Locker(plan, sources, self._store, options.upgrade)
+        store = Store.default()
+        self._locker = Locker(plan, Sources(plan, options.clones, store), store, options.upgrade)
+        registry = (plan.cells[0].tag, store, Patience(self._progress))
+        self._publisher = Publisher(*registry) if options.push else None
+        shelf = Shelf(*registry) if options.push else None
+        self._shop = Workshop(None, store, self._progress, options.no_cache, shelf)
 
     def run(self) -> list[Outcome]:
         if self._options.until not in ("lock", "render"):
-            self._check_the_engine()
+            self._check_this_machine()
         outcomes = []
         for cell in self._plan.cells:
             outcome = Outcome(cell.id, self._progress)
@@ -77,44 +66,6 @@ class Pipeline:
                         break
             outcomes.append(outcome)
         return outcomes
-
-    def export_wheels(self, folder: Path) -> tuple[list[Outcome], list[tuple[str, Forged]]]:
-        """Build the wheels alone, and no image."""
-        outcomes, exported = [], []
-        for cell in self._plan.cells:
-            outcomes.append(outcome := Outcome(cell.id, self._progress))
-            with outcome.recording():
-                for forged in self._lock_and_forge(cell, outcome)[1]:
-                    self._store.copy_out(forged.wheel.sha256, folder / forged.wheel.file)
-                    exported.append((cell.id, forged))
-        return outcomes, exported
-
-    def create_environment(self, cell: Cell, folder: Path) -> Outcome:
-        prefix.require_a_fitting_machine()
-        prefix.require_ours(folder)
-        outcome = Outcome(cell.id, self._progress)
-        with outcome.recording():
-            lock, forged = self._lock_and_forge(cell, outcome)
-            wheels = [each.wheel for each in forged]
-            inputs = fingerprint(lock, wheels, installing.variables(cell, folder))
-            is_there = prefix.holds(folder, inputs)
-            with nullcontext() if is_there else prefix.making(folder, inputs):
-                with outcome.stage("install") as stage:
-                    stage.reused = is_there
-                    if not is_there:
-                        installing.install(self._shop, cell, lock, wheels, folder)
-                with outcome.stage("verify"):
-                    manifest = render.manifest(cell, lock, wheels, {})
-                    installing.check(self._shop, cell, manifest, folder)
-        return outcome
-
-    def export_environment(self, cell: Cell, folder: Path) -> Outcome:
-        exporting.require_ours(folder)
-        outcome = Outcome(cell.id, self._progress)
-        with outcome.recording():
-            lock, forged = self._lock_and_forge(cell, outcome)
-            exporting.export(cell, lock, [each.wheel for each in forged], self._store, folder)
-        return outcome
 
     def stale_files(self) -> list[Path]:
         """What `render` would change. Needs no network and no engine."""
@@ -144,36 +95,43 @@ class Pipeline:
         yield "render"
 
         shop = self._shop
+        builder, archives = Builder(shop, self._plan, cell, lock), self._locker.archives(cell, lock)
+        inputs = builder.inputs(archives)
+        if self._was_released(cell, inputs, outcome):
+            return
+
         with outcome.stage("build") as stage:
-            builder = Builder(shop, self._plan, cell, lock)
             environment = builder.environment()
-            wheels = [forged.wheel for forged in self._forge(builder, cell, lock)]
-            archives = self._locker.archives(cell, lock)
-            manifest = render.manifest(cell, lock, wheels, archives)
-            cold = Unbaked(builder, wheels, archives, manifest)
-            built = cold.bake(manifest, {})
-            outcome.image, stage.reused = built.image, environment.reused and built.reused
+            forged = Forge(shop, builder, self._locker, cell, lock).wheels()
+            wheels = [each.wheel for each in forged]
+            cold = Candidate(
+                inputs, wheels, archives, render.manifest(cell, lock, wheels, archives)
+            )
+            unbaked = builder.candidate(cold)
+            outcome.image, stage.reused = unbaked.image, environment.reused and unbaked.reused
         yield "build"
 
-        here = shop.hardware.match(manifest, built.image)
-        chosen = targets.choose(cell, manifest, here, self._options.warm)
+        here = shop.hardware.match(cold.manifest, unbaked.image)
+        chosen = targets.choose(cell, cold.manifest, here, self._options.warm)
         try:
-            earned = yield from self._warm_and_test(cold, built.image, chosen, outcome)
+            earned = yield from self._warm_and_test(builder, cold, unbaked.image, chosen, outcome)
         except GateError as error:
-            again = targets.choose(cell, manifest, here, "auto")
-            if again == chosen or not _missed_the_cache(error):
+            again = targets.choose(cell, cold.manifest, here, "auto")
+            if again == chosen or not error.missed_the_cache:
                 raise
             outcome.note(f"the card disagrees with the null device, so it warms again: {error}")
-            earned = yield from self._warm_and_test(cold, built.image, again, outcome)
+            earned = yield from self._warm_and_test(builder, cold, unbaked.image, again, outcome)
 
         with outcome.stage("tag") as stage:
             outcome.tags, stage.reused = give_tags(shop.engine, earned)
+            if self._publisher:
+                outcome.tags, stage.reused = self._publisher.publish(earned, inputs)
         yield "tag"
 
     def _warm_and_test(
-        self, cold: Unbaked, unbaked: Image, chosen: Targets, outcome: Outcome
+        self, builder: Builder, cold: Candidate, unbaked: Image, chosen: Targets, outcome: Outcome
     ) -> Generator[str, None, gate.Pass]:
-        shop, manifest, null = self._shop, cold.manifest, NullDevice(self._shop, cold.builder)
+        shop, manifest, null = self._shop, cold.manifest, NullDevice(self._shop, builder)
         if manifest.runs and not chosen.slots:
             if self._options.until != "warm":  # versions and imports can still be checked
                 with outcome.stage("verify") as stage:
@@ -181,10 +139,10 @@ class Pipeline:
             raise NoDeviceError(f"nothing was warmed: {'; '.join(chosen.missed)}")
 
         with outcome.stage("warm") as stage:
-            software = (cold.builder.environment_inputs, cold.wheels)
+            software = fingerprint(builder.environment_inputs, cold.wheels)
             warmed = warm(shop, software, unbaked, manifest, chosen.slots, null)
             manifest = replace(manifest, warm=warmed.entries)
-            built = cold.bake(manifest, warmed.caches)
+            built = builder.candidate(replace(cold, manifest=manifest, caches=warmed.caches))
             outcome.image, stage.reused = built.image, warmed.reused and built.reused
         for entry in (entry for entry in warmed.entries if entry.peak_mib):
             self._progress.say(f"    {describe(manifest, entry)}")
@@ -197,51 +155,37 @@ class Pipeline:
         yield "verify"
 
         with outcome.stage("smoke") as stage:
-            earned = gate.smoke(shop, built.image, manifest)
+            image = built.image
+            if self._publisher:
+                outcome.image = image = self._publisher.push(shop.engine, image)
+            # A CPU cache fits only the processor that it was warmed on, which is this one.
+            runner = self._options.runner if manifest.cuda else None
+            earned = gate.smoke(shop, image, manifest, runner)
             outcome.reports, stage.reused = earned.reports, earned.reused
         yield "smoke"
         return earned
 
-    def _lock_and_forge(self, cell: Cell, outcome: Outcome) -> tuple[CellLock, list[Forged]]:
-        with outcome.stage("lock") as stage:
-            lock, stage.reused = self._locker.lock(cell)
-        with outcome.stage("build") as stage:
-            forged = self._forge(Builder(self._shop, self._plan, cell, lock), cell, lock)
-            stage.reused = not any(each.account for each in forged)
-        return lock, forged
+    def _was_released(self, cell: Cell, inputs: str, outcome: Outcome) -> bool:
+        """If the registry has an image of these inputs that passed, only its tags are put right."""
+        if not self._publisher or self._options.no_cache or self._options.until != "tag":
+            return False
+        if not (found := self._publisher.find(inputs)):
+            return False
+        with outcome.stage("tag") as stage:
+            outcome.image, outcome.reports = found.image, found.save_reports(self._shop.store)
+            outcome.tags, stage.reused = self._publisher.tag(found, cell.tags)
+        return True
 
-    def _forge(self, builder: Builder, cell: Cell, lock: CellLock) -> list[Forged]:
-        fetch_source = partial(self._locker.fetch_source, cell, lock, self._progress)
-        return Forge(self._shop, builder, cell, lock, fetch_source).wheels()
-
-    def _check_the_engine(self) -> None:
+    def _check_this_machine(self) -> None:
         engine = self._shop.engine
-        disk.require_room(disk.SMALL_BUILD, self._store.root, engine, None)
+        disk.require_room(disk.SMALL_BUILD, self._shop.store.root, engine, None)
         if engine.has_classic_store:
             self._progress.say(
                 "note: this engine has Docker's classic image store, which works, "
                 "but can't promise the same bytes from the same locks."
             )
+        if self._publisher:
+            self._publisher.repository.require_push_access()
 
     def _dockerfile(self, cell: Cell) -> Path:
         return self._plan.images / cell.id / "Dockerfile"
-
-
-def _missed_the_cache(error: GateError) -> bool:
-    return any(check["missed_cache"] for check in json.loads(error.report.read_bytes())["checks"])
-
-
-def smoke_image(name: str, tag: bool) -> Outcome:
-    """Gate one image by its own manifest. It is tested now, whatever it passed before."""
-    shop = Workshop(Engine(), Store.default(), Progress(), no_cache=True)
-    image = shop.engine.find(name) or shop.engine.pull(name)
-    manifest = gate.read_manifest(shop, image)
-    outcome = Outcome(manifest.cell, shop.progress, image)
-    with outcome.recording():
-        with outcome.stage("smoke"):
-            earned = gate.smoke(shop, image, manifest)
-            outcome.reports = earned.reports
-        if tag:
-            with outcome.stage("tag") as stage:
-                outcome.tags, stage.reused = give_tags(shop.engine, earned)
-    return outcome

@@ -69,7 +69,10 @@ RUN --network=none \
 ADD workloads/tinygpt.tar /opt/workloads/tinygpt/
 WORKDIR /opt/workloads/tinygpt
 
-LABEL imgbuild.cell="py311-cpu-torch2.13.0"
+ARG INPUTS SOURCES FLASH_ATTN
+LABEL imgbuild.cell="py311-cpu-torch2.13.0" imgbuild.arch="cpu" \
+    imgbuild.python="3.11" imgbuild.torch="2.13.0" imgbuild.cuda="" \
+    imgbuild.flash-attn="${FLASH_ATTN}" imgbuild.sources="${SOURCES}" imgbuild.inputs="${INPUTS}"
 EXPOSE 22
 ENTRYPOINT ["/usr/local/bin/imgbuild", "start", "--"]
 CMD []

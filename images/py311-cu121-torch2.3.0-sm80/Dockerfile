@@ -106,7 +106,10 @@ RUN --network=none \
     && install -d -m 777 /opt/imgbuild/cache
 
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
-LABEL imgbuild.cell="py311-cu121-torch2.3.0-sm80"
+ARG INPUTS SOURCES FLASH_ATTN
+LABEL imgbuild.cell="py311-cu121-torch2.3.0-sm80" imgbuild.arch="sm80" \
+    imgbuild.python="3.11" imgbuild.torch="2.3.0" imgbuild.cuda="12.1" \
+    imgbuild.flash-attn="${FLASH_ATTN}" imgbuild.sources="${SOURCES}" imgbuild.inputs="${INPUTS}"
 EXPOSE 22
 ENTRYPOINT ["/usr/local/bin/imgbuild", "start", "--"]
 CMD []

@@ -108,7 +108,10 @@ ADD workloads/nanochat.tar /opt/workloads/nanochat/
 WORKDIR /opt/workloads/nanochat
 
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
-LABEL imgbuild.cell="py311-cu128-torch2.9.1-sm86"
+ARG INPUTS SOURCES FLASH_ATTN
+LABEL imgbuild.cell="py311-cu128-torch2.9.1-sm86" imgbuild.arch="sm86" \
+    imgbuild.python="3.11" imgbuild.torch="2.9.1" imgbuild.cuda="12.8" \
+    imgbuild.flash-attn="${FLASH_ATTN}" imgbuild.sources="${SOURCES}" imgbuild.inputs="${INPUTS}"
 EXPOSE 22
 ENTRYPOINT ["/usr/local/bin/imgbuild", "start", "--"]
 CMD []

@@ -45,11 +45,13 @@ def test_plan_warns_an_arm_host_of_emulation(project, monkeypatch, capsys, machi
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("--push", "--push is not supported yet"),
-        ("matrix.yaml --runner runpod", "--runner runpod is not supported yet"),
+        ("--push", "Give the matrix a `repository:`"),
+        ("matrix.yaml --runner runpod", "Add --push"),
         ("--offline --builder far", "--builder is not supported yet"),
-        ("plan --github", "--github is not supported yet"),
-        ("templates", "not supported yet"),
+        ("prune", "not supported yet"),
+        ("templates", "required: --provider"),
+        ("train --depth 12", "works only inside an image"),
+        ("env matrix.yaml nothing", "matches no cell"),
         ("plna", "Did you mean `plan`?"),
         ("other.yaml", "there is no other.yaml"),
         ("lock --source nanochat=.", "The workloads are: none"),

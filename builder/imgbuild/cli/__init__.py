@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from imgbuild import __version__
-from imgbuild.cli import build, init, lock, plan, pods, render, smoke, templates
+from imgbuild.cli import build, env, init, lock, plan, pods, render, smoke, templates, wheels
 from imgbuild_pod.cli import ANYWHERE, dispatch
 
 COMMANDS = {
@@ -20,9 +20,11 @@ COMMANDS = {
     "smoke": smoke,
     "templates": templates,
     "pods": pods,
+    "wheels": wheels,
+    "env": env,
     **ANYWHERE,
 }
-_NOT_YET = ("env", "wheels", "prune", "train")
+_NOT_YET = ("prune",)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -48,15 +48,6 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_runner(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--runner",
-        choices=["local", "runpod", "vast"],
-        default="local",
-        help="where the smoke test runs; only `local` is supported yet",
-    )
-
-
 def refuse_unsupported(asked: dict[str, object]) -> None:
     if flags := [flag for flag, given in asked.items() if given]:
         raise InputError("\n".join(f"{flag} is not supported yet." for flag in flags))

@@ -2,8 +2,9 @@
 
 import argparse
 
-from imgbuild.cli import arguments
+from imgbuild.cli import arguments, renting
 from imgbuild.cli.output import summarise
+from imgbuild.errors import InputError
 
 STAGES = ("lock", "render", "build", "warm", "verify", "smoke", "tag")
 
@@ -28,8 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="what to warm on; `auto` is the real card if it is here, else the null device",
     )
-    arguments.add_runner(parser)
-    parser.add_argument("--push", action="store_true", help=argparse.SUPPRESS)
+    renting.add_runner(parser)
+    parser.add_argument(
+        "--push",
+        action="store_true",
+        help="test and tag the image in the registry, and reuse from it",
+    )
     parser.add_argument("--offline", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--builder", help=argparse.SUPPRESS)
 
@@ -37,16 +42,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     arguments.refuse_unsupported(
         {
-            "--push": args.push,
             "--offline": args.offline,
             "--builder": args.builder,
-            f"--runner {args.runner}": args.runner != "local",
         }
     )
+    if args.runner != "local" and not args.push:
+        raise InputError(f"--runner {args.runner} pulls the image from a registry. Add --push.")
     plan, clones = arguments.read_matrix(args)
+    runner = renting.make_runner(args)
     from imgbuild.pipeline import Options, Pipeline
 
     outcomes = Pipeline(
-        plan, Options(args.until, clones, no_cache=args.no_cache, warm=args.warm)
+        plan,
+        Options(
+            args.until,
+            clones,
+            no_cache=args.no_cache,
+            warm=args.warm,
+            push=args.push,
+            runner=runner,
+        ),
     ).run()
     return summarise(outcomes, args.json)

@@ -35,17 +35,17 @@ def run(args: argparse.Namespace) -> int:
     if len(plan.cells) > 1:
         raise InputError(f"{args.cell} matches {len(plan.cells)} cells. Name one.")
     from imgbuild.native import prefix
+    from imgbuild.native.making import Native
     from imgbuild.outcome import exit_status
-    from imgbuild.pipeline import Options, Pipeline
 
-    (cell,), pipeline = plan.cells, Pipeline(plan, Options(clones=clones))
+    (cell,), native = plan.cells, Native(plan, clones)
     if args.export:
         folder = args.export.expanduser().absolute()
-        outcome = pipeline.export_environment(cell, folder)
+        outcome = native.export_environment(cell, folder)
         advice = f"conda env create --file {shlex.quote(str(folder / 'environment.yml'))}"
     else:
         folder = (args.prefix or prefix.usual(cell.name)).expanduser().resolve()
-        outcome = pipeline.create_environment(cell, folder)
+        outcome = native.create_environment(cell, folder)
         advice = f"conda activate {shlex.quote(str(folder)) if args.prefix else cell.name}"
     if args.json:
         reason = outcome.error and str(outcome.error)

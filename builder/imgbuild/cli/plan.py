@@ -8,7 +8,7 @@ import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from imgbuild.cli import arguments
+from imgbuild.cli import arguments, renting
 from imgbuild.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -17,13 +17,19 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_matrix(parser)
-    parser.add_argument("--github", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--github", action="store_true", help="print the cells as a GitHub Actions matrix"
+    )
+    renting.add_budget(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    arguments.refuse_unsupported({"--github": args.github})
     plan, _ = arguments.read_matrix(args)
-    if args.json:
+    if args.github:
+        from imgbuild.release.github import job_matrix
+
+        print(job_matrix(plan.cells, args.budget))
+    elif args.json:
         cells = [_as_json(cell) for cell in plan.cells]
         print_json({"cells": cells, "skipped": [asdict(skipped) for skipped in plan.skipped]})
     else:

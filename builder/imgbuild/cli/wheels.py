@@ -19,11 +19,10 @@ def run(args: argparse.Namespace) -> int:
     plan, clones = arguments.read_matrix(args)
     if args.out.exists() and not args.out.is_dir():
         raise InputError(f"--out {args.out} is not a folder.")
+    from imgbuild.native.making import Native
     from imgbuild.outcome import exit_status
-    from imgbuild.pipeline import Options, Pipeline
 
-    pipeline = Pipeline(plan, Options(clones=clones, no_cache=args.no_cache))
-    outcomes, exported = pipeline.export_wheels(args.out)
+    outcomes, exported = Native(plan, clones, args.no_cache).export_wheels(args.out)
     if not (exported or exit_status(outcomes)):
         raise InputError("these cells have no flash-attn and no source package, so no wheel.")
     if args.json:

@@ -1,7 +1,7 @@
 """Builds the stages of a cell's Dockerfile, each only when its inputs are new."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from imgbuild.image.workshop import Workshop
 from imgbuild.lock import conda, wheels
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CellLock, LockedFile
-from imgbuild.matrix.cell import Cell, Plan
+from imgbuild.matrix.cell import Cell, FlashAttnBuild, Plan
 from imgbuild_pod.manifest import Manifest
 
 
@@ -24,6 +24,17 @@ class Built:
     image: Image
     inputs: str
     reused: bool
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What goes on top of the environment."""
+
+    inputs: str
+    wheels: list[LockedFile]
+    archives: dict[str, str]
+    manifest: Manifest
+    caches: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,7 @@ class Builder:
     def __init__(self, shop: Workshop, plan: Plan, cell: Cell, lock: CellLock) -> None:
         self._shop = shop
         self._cell = cell
+        self._lock = lock
         self._dockerfile = render.dockerfile(cell, lock)
         self._recipe = partial(_environment_recipe, shop, plan, cell, lock)
 
@@ -55,20 +67,24 @@ class Builder:
     def environment(self) -> Built:
         return self._image("environment", self._environment)
 
-    def candidate(
-        self,
-        built: list[LockedFile],
-        archives: dict[str, str],
-        manifest: Manifest,
-        caches: dict[str, str],
-    ) -> Built:
-        """The environment with the workloads on top, and with their caches once there are any."""
-        environment = self.environment()
-        files = context.workload_files(manifest, built, archives, caches)
-        inputs = fingerprint(environment.image.id, self._dockerfile, files)
+    def inputs(self, archives: dict[str, str]) -> str:
+        """One hash for all that decides the cell's image, known before anything is built."""
+        manifest = render.manifest(self._cell, self._lock, [], archives)
+        ours = context.workload_files(manifest, [], archives, {}) | context.forge_code()
+        wanted = self._cell.flash_attn
+        built = (self._cell.build_env, wanted if isinstance(wanted, FlashAttnBuild) else None)
+        parts = (self._dockerfile, self._lock, built, self._cell.null_cards, ours)
+        return fingerprint(self.environment_inputs, *parts)
+
+    def candidate(self, parts: Candidate) -> Built:
+        environment = self.environment().image
+        files = context.workload_files(parts.manifest, parts.wheels, parts.archives, parts.caches)
+        inputs = fingerprint(environment.id, self._dockerfile, files, parts.inputs)
         name = f"imgbuild-candidate:{self._cell.tag.rpartition(':')[2]}-{inputs[:12]}"
-        recipe = _Recipe(name, inputs, files, {"ENVIRONMENT": environment.image.name})
-        return self._image("baked" if caches else "unbaked", recipe)
+        arguments = {"ENVIRONMENT": environment.name, **render.labels(parts.manifest, parts.inputs)}
+        return self._image(
+            "baked" if parts.caches else "unbaked", _Recipe(name, inputs, files, arguments)
+        )
 
     def export(self, target: str, files: context.Files, folder: Path, log: str) -> None:
         """Put the files of a throw-away stage in `folder`.

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from packaging.utils import parse_wheel_filename
@@ -15,6 +14,7 @@ from imgbuild.image.workshop import Workshop
 from imgbuild.lock import conda
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CellLock, LockedFile, ReadyWheel, Source
+from imgbuild.lock.locking import Locker
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, FlashAttnWheel
 from imgbuild_forge import jobs
 from imgbuild_forge.order import Account, Order
@@ -33,9 +33,9 @@ class Forge:
 
     shop: Workshop
     builder: Builder
+    locker: Locker
     cell: Cell
     lock: CellLock
-    fetch_source: Callable[[Source], None]
 
     def wheels(self) -> list[Forged]:
         return [*map(self._source_package, self.lock.sources), *self._flash_attn()]
@@ -78,7 +78,7 @@ class Forge:
         name = source.sdist.name
         shop.progress.say(f"  compiling {name} {order.flash_attn or source.sdist.version}")
         fetch(lock.toolchain_with_installer, conda.locate, shop.store, shop.progress)
-        self.fetch_source(source)
+        self.locker.fetch_source(self.cell, lock, source, shop.progress)
         files = context.forge_files(lock, source, replace(order, most_jobs=self._most_jobs()))
         with shop.store.scratch() as out:
             self.builder.export("wheel", files, out, log=f"compile-{name}")

@@ -73,6 +73,15 @@ def manifest(
     )
 
 
+def labels(manifest: Manifest, inputs: str) -> dict[str, str]:
+    """As build arguments, so that an edit to a workload doesn't outdate the Dockerfile."""
+    return {
+        "INPUTS": inputs,
+        "SOURCES": " ".join(f"{name}={source}" for name, source in manifest.sources.items()),
+        "FLASH_ATTN": manifest.packages.get("flash-attn", ""),
+    }
+
+
 def served_archs(cell: Cell, built: list[LockedFile]) -> list[str]:
     """A cache is for its cards alone. A cell without one serves all that its binaries cover."""
     if cell.runs or not cell.stack.cuda:

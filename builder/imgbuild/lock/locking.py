@@ -97,7 +97,7 @@ class Locker:
     def archives(self, cell: Cell, lock: CellLock) -> dict[str, str]:
         return {w.name: self._archive(w, lock.commits) for w in cell.workloads}
 
-    def fetch_source(self, cell: Cell, lock: CellLock, progress: Progress, source: Source) -> None:
+    def fetch_source(self, cell: Cell, lock: CellLock, source: Source, progress: Progress) -> None:
         asked = self._asked(cell, lock.commits) if source.commit else []
         self._source_packages.fetch(cell, asked, source, progress)
 

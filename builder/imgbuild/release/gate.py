@@ -31,6 +31,10 @@ class GateError(CellError):
         super().__init__(f"{failure}\nThe report is {report}")
         self.report = report
 
+    @property
+    def missed_the_cache(self) -> bool:
+        return any(check["missed_cache"] for check in reports.read([self.report])[0]["checks"])
+
 
 def read_manifest(shop: Workshop, image: Image) -> Manifest:
     with shop.engine.container(image, ["true"]) as container:

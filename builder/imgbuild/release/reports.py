@@ -19,6 +19,7 @@ Report = dict[str, Any]
 def make(digest: str, manifest: Manifest, verdict: Verdict) -> Report:
     card = verdict.device.name
     warmed = {entry.device.name for entry in manifest.warm}
+    tested = [run for run in manifest.runs if run.gpu_count == max(verdict.gpu_count, 1)]
     return {
         "version": VERSION,
         "cell": manifest.cell,
@@ -29,7 +30,7 @@ def make(digest: str, manifest: Manifest, verdict: Verdict) -> Report:
         "gpu_count": verdict.gpu_count,
         "only_warmed": sorted(warmed - {card}),
         "not_warmed": manifest.cold_cards(),
-        "commands": {run.id: manifest.as_warmed(run, card).command for run in manifest.runs},
+        "commands": {run.id: manifest.as_warmed(run, card).command for run in tested},
         "checks": [asdict(check) for check in verdict.examination.checks],
         "bill": verdict.bill and asdict(verdict.bill),
     }

@@ -37,7 +37,7 @@ class Warmed:
 
 def warm(
     shop: Workshop,
-    software: object,
+    software: str,
     unbaked: Image,
     manifest: Manifest,
     slots: list[Slot],

@@ -21,7 +21,10 @@ def request(template: Template) -> Request:
         "disk": template.disk,
         "mounts": {"persistent": {"size": template.volume, "path": VOLUME}},
         "ports": ["22/tcp"],
-        "env": {"IMGBUILD_TESTED_ON": ", ".join(template.release.tested_on)},
+        "env": {
+            "IMGBUILD_TESTED_ON": ", ".join(template.release.tested_on),
+            "IMGBUILD_SERVES": ", ".join(template.cards or template.archs),
+        },
         "startSsh": True,
         "startJupyter": False,
     }

@@ -9,6 +9,7 @@ from imgbuild.release.registry.names import Login, pull_login
 from imgbuild.release.registry.repository import is_public
 from imgbuild.release.released import Release
 from imgbuild.release.tags import fixed_tag
+from imgbuild_pod.manifest import Warm
 
 SPARE_DISK = 20  # gigabytes
 VOLUME = "/workspace"
@@ -49,9 +50,16 @@ class Template:
 
     @property
     def cards(self) -> list[str]:
-        """Those that start warm, or none if any card of the arch will do."""
-        manifest = self.release.manifest
-        return [card for card in manifest.cards if card not in manifest.cold_cards()]
+        """Those that start warm, or none if any card of its archs will do."""
+        return list(dict.fromkeys(entry.device.name for entry in self._on_gpus))
+
+    @property
+    def archs(self) -> list[str]:
+        return self.release.manifest.archs or [self.release.manifest.arch]
+
+    @property
+    def _on_gpus(self) -> list[Warm]:
+        return self.release.manifest.warm if self.release.manifest.cuda else []
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from imgbuild.release.registry.names import Login, Name
 from imgbuild.release.rental.vast import Vast, filters
 from imgbuild.release.templates.template import Change, Published, Request, Template
 from imgbuild.templating import render
-from imgbuild_pod import layout
+from imgbuild_pod.job.choosing import shorthand
 from imgbuild_pod.versions import numbers
 
 
@@ -16,10 +16,9 @@ def request(template: Template) -> Request:
     manifest, image = template.release.manifest, Name.parse(template.image)
     wanted = filters(template.cards, manifest.cuda)
     if manifest.cuda:
-        wanted["compute_cap"] = {"eq": numbers(manifest.arch)[0] * 10}
+        wanted["compute_cap"] = {"in": [numbers(arch)[0] * 10 for arch in template.archs]}
     tested = listing(template.release.tested_on)
-    first = template.release.tested_on[0]
-    runs = [manifest.as_warmed(run, first) for run in manifest.runs]
+    commands = [shorthand(manifest, run) for run in manifest.runs]
     return {
         "name": template.name,
         "image": image.repository,
@@ -28,10 +27,9 @@ def request(template: Template) -> Request:
         "readme": render(
             "vast-readme.md.j2",
             shown=template,
-            runs=runs,
+            commands=commands,
             manifest=manifest,
             tested=tested,
-            workloads=layout.WORKLOADS,
         ),
         "readme_visible": True,
         "runtype": "ssh",

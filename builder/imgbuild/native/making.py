@@ -1,0 +1,72 @@
+"""The commands that end in files on this machine, and not in an image."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+from imgbuild.files import fingerprint
+from imgbuild.image import render
+from imgbuild.image.building import Builder
+from imgbuild.image.forging import Forge, Forged
+from imgbuild.image.workshop import Workshop
+from imgbuild.lock.formats import CellLock
+from imgbuild.lock.locking import Locker
+from imgbuild.lock.sources import Sources
+from imgbuild.lock.store import Store
+from imgbuild.matrix.cell import Cell, Plan
+from imgbuild.native import exporting, installing, prefix
+from imgbuild.outcome import Outcome
+from imgbuild.progress import Progress
+
+
+class Native:
+    def __init__(self, plan: Plan, clones: dict[str, Path], no_cache: bool = False) -> None:
+        self._plan = plan
+        self._shop = Workshop(None, Store.default(), Progress(), no_cache)
+        store = self._shop.store
+        self._locker = Locker(plan, Sources(plan, clones, store), store, upgrade=False)
+
+    def export_wheels(self, folder: Path) -> tuple[list[Outcome], list[tuple[str, Forged]]]:
+        outcomes, exported = [], []
+        for cell in self._plan.cells:
+            outcomes.append(outcome := Outcome(cell.id, self._shop.progress))
+            with outcome.recording():
+                for forged in self._lock_and_forge(cell, outcome)[1]:
+                    self._shop.store.copy_out(forged.wheel.sha256, folder / forged.wheel.file)
+                    exported.append((cell.id, forged))
+        return outcomes, exported
+
+    def create_environment(self, cell: Cell, folder: Path) -> Outcome:
+        prefix.require_a_fitting_machine()
+        prefix.require_ours(folder)
+        outcome = Outcome(cell.id, self._shop.progress)
+        with outcome.recording():
+            lock, forged = self._lock_and_forge(cell, outcome)
+            wheels = [each.wheel for each in forged]
+            inputs = fingerprint(lock, wheels, installing.variables(cell, folder))
+            is_there = prefix.holds(folder, inputs)
+            with nullcontext() if is_there else prefix.making(folder, inputs):
+                with outcome.stage("install") as stage:
+                    stage.reused = is_there
+                    if not is_there:
+                        installing.install(self._shop, cell, lock, wheels, folder)
+                with outcome.stage("verify"):
+                    manifest = render.manifest(cell, lock, wheels, {})
+                    installing.check(self._shop, cell, manifest, folder)
+        return outcome
+
+    def export_environment(self, cell: Cell, folder: Path) -> Outcome:
+        exporting.require_ours(folder)
+        outcome = Outcome(cell.id, self._shop.progress)
+        with outcome.recording():
+            lock, forged = self._lock_and_forge(cell, outcome)
+            exporting.export(cell, lock, [each.wheel for each in forged], self._shop.store, folder)
+        return outcome
+
+    def _lock_and_forge(self, cell: Cell, outcome: Outcome) -> tuple[CellLock, list[Forged]]:
+        with outcome.stage("lock") as stage:
+            lock, stage.reused = self._locker.lock(cell)
+        with outcome.stage("build") as stage:
+            builder = Builder(self._shop, self._plan, cell, lock)
+            forged = Forge(self._shop, builder, self._locker, cell, lock).wheels()
+            stage.reused = not any(each.account for each in forged)
+        return lock, forged
