@@ -102,8 +102,8 @@ def test_a_branch_stays_at_its_commit_until_an_upgrade(project):
 @pytest.mark.parametrize(
     ("package", "said"),
     [
-        ("torchvision==0.18.0", "torch==2.3.0"),
-        ("deepspeed", "building from source is not supported"),
+        ("torchvision==0.18.0", "needs torch 2.3.0, and this cell has 2.9.1. With no version,"),
+        ("no-such-package-anywhere", "can't be had with torch 2.9.1"),
     ],
 )
 def test_a_package_that_cannot_be_had_fails_its_cell_alone(project, package, said):

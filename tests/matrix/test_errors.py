@@ -82,13 +82,14 @@ def test_a_workload_that_could_never_be_warm_is_refused_before_building(project)
 @pytest.mark.parametrize(
     "setting",
     [
-        "packages: ['tool @ git+https://token@example.com/tool']",
+        "packages: ['git+https://token@example.com/tool']",
+        "packages: ['tool @ https://token@example.com/tool.zip']",
     ],
 )
-def test_a_setting_that_is_not_built_yet_is_refused(project, setting):
+def test_a_url_that_cannot_be_locked_is_refused_and_never_repeated(project, setting):
     (error,) = project.errors(ONE_GPU_CELL, setting)
     assert error.startswith("4: ")
-    assert "not supported yet" in error
+    assert "must be in git, and named" in error
     assert "token" not in error
 
 

@@ -43,7 +43,14 @@ def test_a_runpod_template_has_the_fixed_tag_disk_volume_port_and_drivers(printe
     assert (request["disk"], request["ports"]) == (28, ["22/tcp"])
     assert request["mounts"] == {"persistent": {"size": 50, "path": "/workspace"}}
     assert request["allowedCudaVersions"][:4] == ["12.8", "12.9", "13.0", "13.1"]
-    assert request["env"] == {"IMGBUILD_TESTED_ON": A40}
+    assert request["env"] == {"IMGBUILD_TESTED_ON": A40, "IMGBUILD_SERVES": "sm86"}
+
+
+def test_a_general_cells_template_admits_every_arch_that_it_serves(printed):
+    request = printed("vast", archs=["sm80", "sm86", "sm89"])
+    assert request["extra_filters"]["compute_cap"] == {"in": [800, 860, 890]}
+    assert "gpu_name" not in request["extra_filters"]
+    assert "for sm80, sm86, sm89" in request["readme"]
 
 
 def test_a_vast_template_admits_only_the_warm_cards(printed):
@@ -54,7 +61,7 @@ def test_a_vast_template_admits_only_the_warm_cards(printed):
     )
     assert request["extra_filters"] == {
         "cpu_arch": {"eq": "amd64"},
-        "compute_cap": {"eq": 800},
+        "compute_cap": {"in": [800]},
         "cuda_max_good": {"gte": 12.8},
         "gpu_name": {"in": ["A100 SXM4"]},
         "gpu_ram": {"gte": 72000, "lte": 88000},
@@ -62,7 +69,7 @@ def test_a_vast_template_admits_only_the_warm_cards(printed):
     assert request["onstart"].endswith("imgbuild setup")
     assert request["recommended_disk_space"] == 78
     assert f"passed its smoke test on {A100}" in request["readme"]
-    assert "cd /opt/workloads/nanochat && python -m train" in request["readme"]
+    assert "\nimgbuild train\n" in request["readme"]
 
 
 @pytest.mark.skipif(not openapi(), reason="needs IMGBUILD_TEST_RUNPOD_OPENAPI")

@@ -78,17 +78,20 @@ class _Search:
             pins = self._pins(self._asked, self._preferred)
             if self._was_held_back_for_a_wheel(pins, newest):
                 pins = self._pins(self._asked, self._preferred)
+            if self._cell.exclude_newer and (lost := self._unheeded(pins)):
+                self._preferred = [pin for pin in self._preferred if pin not in lost]
+                pins = self._pins(self._asked, self._preferred)
+            if builds := torch_ties.matching_builds(pins):
+                self._resolver = _resolver_with(
+                    self._cell, [self._cell.torch_requirement, *builds], self._resolver
+                )
+                pins = self._pins([*self._asked, *builds], self._preferred)
         except CellError as error:
-            if pinned := torch_ties.pinned_torch(str(error)):
+            if pinned := torch_ties.pinned_torch(str(error), self._cell.stack.torch):
                 raise torch_ties.conflict(self._cell, *pinned) from None
             torch = self._cell.stack.torch
             raise CellError(f"these packages can't be had with torch {torch}:\n{error}") from None
         self._refuse_relics(pins, newest)
-        if builds := torch_ties.matching_builds(pins):
-            self._resolver = _resolver_with(
-                self._cell, [self._cell.torch_requirement, *builds], self._resolver
-            )
-            pins = self._pins([*self._asked, *builds], self._preferred)
 
         ready = {name: version for name, version in pins.items() if name not in self._from_source}
         return Resolution(
@@ -99,6 +102,11 @@ class _Search:
     def _newest(self) -> dict[str, str]:
         options = ["--no-deps", *dated(self._cell)]
         return self._resolver.pins(self._released, options) if self._released else {}
+
+    def _unheeded(self, pins: dict[str, str]) -> set[str]:
+        """uv drops a preferred version for good if the first index that has it gives no date."""
+        wishes = (pin.partition("==") for pin in self._preferred)
+        return {f"{name}=={wish}" for name, _, wish in wishes if pins.get(name, wish) != wish}
 
     def _take_from_source_what_has_no_wheel(self, newest: dict[str, str]) -> None:
         """Held to wheels, the resolver would quietly go back years to find one."""
@@ -122,7 +130,7 @@ class _Search:
         """With no vLLM for this torch, the resolver takes one from before vLLM pinned any."""
         for name in (name for name in newest if pins.get(name, newest[name]) != newest[name]):
             refusal = self._refusal(f"{name}=={newest[name]}", self._cell.torch_requirement)
-            pinned = torch_ties.pinned_torch(refusal)
+            pinned = torch_ties.pinned_torch(refusal, self._cell.stack.torch)
             no_torch = "torch<0.1"
             if pinned and not torch_ties.pinned_torch(
                 self._refusal(f"{name}=={pins[name]}", no_torch)

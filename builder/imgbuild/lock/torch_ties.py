@@ -6,28 +6,35 @@ from imgbuild.errors import CellError
 from imgbuild.matrix.cell import Cell
 from imgbuild.matrix.compatibility import Compatibility
 from imgbuild.matrix.schema import Tables
+from imgbuild_pod.versions import numbers
 
 # These come in the same builds as torch, and say nothing of that in their metadata.
 BUILT_LIKE_TORCH = ("torchvision", "torchaudio")
+# From here torchaudio pins no torch, so a resolver would take it for any older one too.
+_UNPINNED_TORCHAUDIO = (2, 11)
 
-_PIN = re.compile(r"([\w.-]+)(?:\[.*?\])?==(\S+) depends on torch(?:\{.*?\})?==(\d[\d.]*\d)")
+_PIN = re.compile(
+    r"([\w.-]+)(?:\[\S*?\])?(?:[=<>]=[\w.+]+,)?[=<>]=([\w.+]+) "
+    r"depends on torch(?:\{.*?\})?==(\d[\d.]*\d)"
+)
 
 
 def matching_builds(pins: dict[str, str]) -> list[str]:
-    """Requirements for those of `pins` that are another build than its torch."""
-    build = pins["torch"].partition("+")[2]
+    """Requirements for those of `pins` that don't go with its torch."""
+    torch, _, build = pins["torch"].partition("+")
+    wanted = {name: pins[name].partition("+")[0] for name in BUILT_LIKE_TORCH if name in pins}
+    if "torchaudio" in wanted and numbers(torch) < _UNPINNED_TORCHAUDIO:
+        wanted["torchaudio"] = torch
     return [
         f"{name}=={version}+{build}" if build else f"{name}==={version}"
-        for name in BUILT_LIKE_TORCH
-        if name in pins
-        for version, _, its_build in [pins[name].partition("+")]
-        if its_build != build
+        for name, version in wanted.items()
+        if pins[name] != f"{version}+{build}".rstrip("+")
     ]
 
 
-def pinned_torch(refusal: str) -> tuple[str, str, str] | None:
+def pinned_torch(refusal: str, other_than: str = "") -> tuple[str, str, str] | None:
     """From uv's account of a conflict: the package, its version, and the torch that it pins."""
-    found = _PIN.findall(" ".join(refusal.split()))
+    found = [pin for pin in _PIN.findall(" ".join(refusal.split())) if pin[2] != other_than]
     return found[-1] if found else None
 
 
