@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from loopback import serving
@@ -29,7 +30,7 @@ def pytest_ignore_collect(collection_path, config):
 def home(tmp_path_factory):
     """One store for the whole run, and never the user's own."""
     with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.mktemp("home")
+        folder = Path(os.environ.get("IMGBUILD_TEST_HOME") or tmp_path_factory.mktemp("home"))
         patch.setenv("IMGBUILD_HOME", str(folder))
         yield folder
 

@@ -102,7 +102,7 @@ class Training:
         ]
         return (
             f"python -m imgbuild_pod.nanochat_chats {_shapes(self.args).max_seq_len} && "
-            f"TORCH_COMPILE_DISABLE=1 {shlex.join([*self._pretraining(), *one_step])}"
+            f"TORCHDYNAMO_DISABLE=1 {shlex.join([*self._pretraining(), *one_step])}"
         )
 
     def _launcher(self, module: str) -> list[str]:
