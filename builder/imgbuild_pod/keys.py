@@ -42,7 +42,8 @@ def _parts(entry: Path) -> dict[str, tuple[str, str]]:
 
 
 def _differing(one: dict[str, tuple[str, str]], other: dict[str, tuple[str, str]]) -> list[str]:
-    return [name for name in {**one, **other} if one.get(name) != other.get(name)]
+    """By hash. A text can hold an address, which is another in every process."""
+    return [name for name in {**one, **other} if one.get(name, "-")[0] != other.get(name, "-")[0]]
 
 
 def _contrast(name: str, now: tuple[str, str] | None, then: tuple[str, str] | None) -> str:

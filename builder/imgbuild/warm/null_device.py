@@ -15,7 +15,7 @@ class NullDevice:
     def __init__(self, shop: Workshop, builder: Builder) -> None:
         self._shop = shop
         self._builder = builder
-        self.code = code(imgbuild_forge, "__init__.py", "null_device/*.py", "null_device/*.[ch]")
+        self.code = code(imgbuild_forge, "__init__.py", "null_device/*.py", "null_device/**/*.[ch]")
 
     @cached_property
     def archive(self) -> Path:

@@ -18,12 +18,10 @@ _LEFT_REAL = re.compile(r"\w+Get(Error|Status)(Name|String)|ncclGet(Version|Last
 def build(folder: Path) -> None:
     libraries = [Path(path) for path in _REPLACED.findall(_output("ldd", _torch_cuda()))]
     runtime = next(path for path in libraries if path.name.startswith("libcudart"))
-    # The runtime's wheel has the cell's own headers, but for the crt/ folder, which Triton has.
-    includes = [runtime.parents[1] / "include", *_package("triton").glob("**/include")]
-    driver = next(path / "cuda.h" for path in includes if (path / "cuda.h").exists())
+    headers, here = runtime.parents[1] / "include", Path(__file__).parent
 
     names = {name for path in libraries for name in _FUNCTION.findall(_output("nm", "-D", path))}
-    names |= set(re.findall(r"\bcu[A-Z]\w+", driver.read_text(errors="replace")))
+    names |= set(re.findall(r"\bcu[A-Z]\w+", (headers / "cuda.h").read_text(errors="replace")))
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", suffix=".c") as defaults:
         defaults.write("static int succeed(void) { return 0; }\n")
@@ -32,8 +30,8 @@ def build(folder: Path) -> None:
         defaults.flush()
         _output(
             *("gcc", "-shared", "-fPIC", "-O1", "-Wall", "-Wl,-soname,libcuda.so.1"),
-            *(f"-isystem{path}" for path in includes),
-            *sorted(Path(__file__).parent.glob("*.c")),
+            *(f"-isystem{headers}", f"-isystem{here}"),
+            *sorted(here.glob("*.c")),
             *(defaults.name, "-ldl", "-o", str(folder / "libcuda.so.1")),
         )
     for name in ("libcuda.so", "libnvidia-ml.so.1"):
@@ -41,14 +39,10 @@ def build(folder: Path) -> None:
 
 
 def _torch_cuda() -> Path:
-    return _package("torch") / "lib/libtorch_cuda.so"
-
-
-def _package(name: str) -> Path:
-    spec = importlib.util.find_spec(name)
+    spec = importlib.util.find_spec("torch")
     if not (spec and spec.origin):
-        sys.exit(f"the null device needs {name}, which is not installed.")
-    return Path(spec.origin).parent
+        sys.exit("the null device needs torch, which is not installed.")
+    return Path(spec.origin).with_name("lib") / "libtorch_cuda.so"
 
 
 def _output(*command: str | Path) -> str:
