@@ -20,6 +20,14 @@ def pytest_configure(config):
         settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that parallel workers finish together."""
+    slow = {
+        item.path for item in items if {"engine", "cuda"} & {m.name for m in item.iter_markers()}
+    }
+    items.sort(key=lambda item: item.path not in slow)
+
+
 def pytest_ignore_collect(collection_path, config):
     """`pytest -m gpu` needs only pytest and torch, so it imports no other tests."""
     is_other = collection_path.is_file() and collection_path.name != "test_on_a_gpu.py"

@@ -66,14 +66,14 @@ def _sync(project: Path, extras: list[str]) -> int:
         )
         overrides.writelines(f"{d.metadata['Name']}=={d.version}\n" for d in installed)
         overrides.flush()
-        return subprocess.call(
-            [
-                *(_UV, "pip", "install", f"--python={layout.PREFIX}/bin/python"),
-                *("--no-config", "--no-sources", f"--overrides={overrides.name}"),
-                *(f"--extra={extra}" for extra in extras),
-                f"--requirements={project}/pyproject.toml",
-            ]
-        )
+        install = [
+            *(_UV, "pip", "install", f"--python={layout.PREFIX}/bin/python"),
+            *("--no-config", "--no-sources", f"--overrides={overrides.name}"),
+            *(f"--extra={extra}" for extra in extras),
+            f"--requirements={project}/pyproject.toml",
+        ]
+        is_complete = subprocess.run([*install, "--no-index"], capture_output=True).returncode == 0
+        return 0 if is_complete else subprocess.call(install)
 
 
 def _workload_project() -> Path | None:

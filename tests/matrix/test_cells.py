@@ -225,7 +225,13 @@ def test_any_file_gives_cells_or_errors_with_lines(tmp_path_factory, axes, rest)
     assert outcome
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/matrix.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("matrix", "flash-attn", "nanochat", "packages")),
+    ],
+)
 def test_every_matrix_in_the_manual_plans(project, page):
     examples = re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples

@@ -1,3 +1,4 @@
+import json
 import uuid
 
 import pytest
@@ -23,17 +24,21 @@ if how == "vanishes":
 
 
 @pytest.fixture(scope="module")
-def workbench(engine, tmp_path_factory):
+def workbench(engine, home, tmp_path_factory):
     """A project with a tiny workload, and a repository that no other run uses."""
     project = Project(tmp_path_factory.mktemp("project"))
     project.write("tiny/train.py", TRAIN)
     project.write("tiny/requirements.txt", "numpy")
     project.repository = f"imgbuild-test-{uuid.uuid4().hex[:8]}"
     yield project
+    # Another worker, with a store of its own, may be using the other candidates.
+    built = {json.loads(file.read_text()) for file in home.glob("store-v1/results/image/*.json")}
     ours = {
         project.repository: tags_of(project.repository),
         "imgbuild-candidate": [
-            tag for tag in tags_of("imgbuild-candidate") if tag.startswith("t-")
+            tag
+            for tag, id in tags_of("imgbuild-candidate").items()
+            if tag[:2] == "t-" and id in built
         ],
     }
     for repository, tags in ours.items():

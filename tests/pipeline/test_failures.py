@@ -10,7 +10,7 @@ import pytest
 from support import CPU_CELL, ROOT, docker, tags_of
 
 from imgbuild.cli import main
-from imgbuild.lock import wheels
+from imgbuild.lock import resolution
 from imgbuild.lock.formats import CellLock, read_lock
 
 pytestmark = pytest.mark.engine
@@ -52,7 +52,7 @@ def result(workbench):
     # An index that hands out torch 2.13.0 when it is asked for 2.12.0.
     shipped = read_lock(ROOT / "images" / CPU_CELL / "lock.json", CellLock)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(wheels, "resolve", lambda *_: shipped.wheels)
+        patch.setattr(resolution, "resolve", lambda *_: resolution.Resolution(shipped.wheels, []))
         assert main(["lock", str(workbench.file), "--only", "*-mislabelled"]) == 0
 
     # A wheel that resolves, but has no WHEEL file.

@@ -1,5 +1,6 @@
 """A cell is released to the registry, and then other machines take over."""
 
+import json
 import shutil
 import uuid
 
@@ -22,6 +23,11 @@ def test_a_new_machine_builds_and_warms_nothing_that_the_registry_has(
     workbench.start_from_the_shipped_lock(CPU_CELL)
     first = workbench.run("--push", "--json")
     assert (first.status, first.cell["status"]) == (0, "tagged"), first.err
+    labels = json.loads(
+        docker("inspect", "--format={{json .Config.Labels}}", first.cell["image"]).stdout
+    )
+    assert (labels["imgbuild.torch"], len(labels["imgbuild.inputs"])) == ("2.13.0", 64)
+    assert labels["imgbuild.sources"].startswith("tiny=sha256:")
     docker("rmi", "--force", *set(tags_of(repository).values()), check=True)
 
     again = workbench.run("--push", "--json", IMGBUILD_HOME=str(tmp_path)).cell

@@ -8,7 +8,7 @@ from imgbuild_forge.null_device import NullCard
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.versions import numbers
 
-OLDEST_TORCH = "2.8"
+OLDEST_TORCH = "2.7"
 
 _TUNES_BY_TIMING = re.compile(r"(?i)max.autotune|coordinate.descent.tuning")
 
