@@ -105,9 +105,11 @@ class Manifest:
         commands = [w.command for w in self.warm if (w.run, w.device.name) == (run.id, card)]
         return next((each for each in run.smaller if each.command in commands), run)
 
-    def cold_runs(self, device: Device) -> list[Run]:
+    def cold_runs(self, device: Device, gpu_count: int | None = None) -> list[Run]:
+        """Among those for that many GPUs, or else among those that the gate tests."""
+        count = gpu_count or self.gpu_counts[0]
         warm = {entry.run for entry in self.warm if serves(entry.device, device)}
-        return [run for run in self.runs if run.id not in warm]
+        return [run for run in self.runs if run.gpu_count == count and run.id not in warm]
 
     def cold_cards(self) -> list[str]:
         warm = {entry.device.name for entry in self.warm}

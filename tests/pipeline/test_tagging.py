@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 from support import CPU_CELL, docker, tags_of
 
-from imgbuild.errors import NoDeviceError
+from imgbuild.errors import CellError, NoDeviceError
 from imgbuild.image.workshop import Workshop
 from imgbuild.lock.store import Store
+from imgbuild.pipeline import Options, Pipeline
 from imgbuild.progress import Progress
 from imgbuild.release import gate
+from imgbuild.warm import targets
 from imgbuild_pod import layout
 
 pytestmark = pytest.mark.engine
@@ -117,6 +119,31 @@ def test_a_pass_on_one_device_does_not_stand_for_a_card_that_must_pass(engine, h
     assert gate.smoke(shop, image, manifest).reused
     with pytest.raises(NoDeviceError, match="also asks for NVIDIA A40"):
         gate.smoke(shop, image, replace(manifest, smoke_cards=["NVIDIA A40"]))
+
+
+@pytest.mark.parametrize("missed_cache", [True, False])
+def test_a_local_card_that_misses_the_null_devices_cache_is_warmed_on(
+    project, monkeypatch, tmp_path, missed_cache
+):
+    """The processor stands in for the card, which at first refuses what the null device made."""
+    report = tmp_path / "report.json"
+    report.write_text(json.dumps({"checks": [{"missed_cache": missed_cache}]}))
+    refusals, smoke, choose = [gate.GateError(CellError("no"), report)], gate.smoke, targets.choose
+
+    def choose_by_mode(*arguments):
+        return replace(choose(*arguments), missed=[arguments[-1]])
+
+    def refuse_once(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return smoke(*arguments)
+
+    monkeypatch.setattr(targets, "choose", choose_by_mode)
+    monkeypatch.setattr(gate, "smoke", refuse_once)
+    (outcome,) = Pipeline(project.plan(), Options(warm="null")).run()
+    again = ["warm", "verify", "smoke", "tag"] if missed_cache else []
+    assert [stage.name for stage in outcome.stages][3:] == ["warm", "verify", "smoke", *again]
+    assert outcome.status == ("tagged" if missed_cache else "failed")
 
 
 def test_the_image_has_the_tools_and_settings_and_nothing_that_warming_wrote(first):

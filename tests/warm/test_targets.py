@@ -44,4 +44,8 @@ def test_cards_share_a_layer_in_which_each_kernel_is_once(store):
 
     both = joined(store, [archive("a40", "k.cubin"), archive("k.cubin", "a6000")])
     with tarfile.open(store.path(both)) as tar:
-        assert [tar.extractfile(member).read() for member in tar] == [b"a40", b"k.cubin", b"a6000"]
+        assert [tar.extractfile(member).read() for member in tar if member.isfile()] == [
+            b"a40",
+            b"k.cubin",
+            b"a6000",
+        ]

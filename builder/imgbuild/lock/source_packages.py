@@ -1,6 +1,6 @@
 """Locks the packages that are built from source: an sdist or a commit, and what builds it."""
 
-import tarfile
+import shutil
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -49,8 +49,8 @@ class SourcePackages:
         return found
 
     def unpack(self, checkout: Checkout, folder: Path) -> Path:
-        with tarfile.open(self._store.path(checkout.sha256)) as tar:
-            tar.extractall(folder / checkout.name, filter="data")
+        """The archive is imgbuild's own, with no member that leaves it."""
+        shutil.unpack_archive(self._store.path(checkout.sha256), folder / checkout.name, "tar")
         return folder / checkout.name / checkout.address.subdirectory
 
     def lock_checkout(self, cell: Cell, checkout: Checkout) -> Source:

@@ -72,10 +72,13 @@ def _create(
 ) -> None:
     context.write(context.conda_files(packages, scratch.as_uri()), scratch, shop.store)
     with tarfile.open(scratch / "micromamba.tar.bz2") as tar:
-        tar.extract("bin/micromamba", scratch, filter="data")
+        program = tar.extractfile("bin/micromamba")
+        assert program
+        (scratch / "micromamba").write_bytes(program.read())
+    (scratch / "micromamba").chmod(0o755)
     _run(
         log,
-        *(scratch / "bin/micromamba", "create", "--yes", "--quiet", "--offline", "--no-rc"),
+        *(scratch / "micromamba", "create", "--yes", "--quiet", "--offline", "--no-rc"),
         *("--always-copy", f"--root-prefix={scratch}/root", f"--prefix={prefix}"),
         f"--file={scratch}/explicit.txt",
         HOME=str(scratch),  # or it would list the environment, and its cache, in the user's own

@@ -108,13 +108,21 @@ def _warm_one(
         }
 
 
+def _card_caches() -> tarfile.TarInfo:
+    """Always there, since Docker doesn't take an archive with no member for one."""
+    folder = tarfile.TarInfo("cuda")
+    folder.type, folder.mode = tarfile.DIRTYPE, 0o777
+    return folder
+
+
 def joined(store: Store, archives: list[str]) -> str:
     """A run's caches for all its cards, as one layer. A kernel that they share is in it once."""
     if len(archives) == 1:
         return archives[0]
-    seen = set()
+    seen = {"cuda"}
     with store.scratch() as scratch:
         with tarfile.open(scratch / "cache.tar", "w") as whole:
+            whole.addfile(_card_caches())
             for archive in archives:
                 with tarfile.open(store.path(archive)) as part:
                     for member in (member for member in part if member.name not in seen):

@@ -46,7 +46,8 @@ def warmth(manifest: Manifest | None, seen: Survey) -> Diagnosis:
         fix = f"It only costs time. List {here.name} under `gpus` and build again to avoid it."
     else:
         return Diagnosis("warm", "skip", "no GPU is in use")
-    if cold := manifest.cold_runs(here):
+    count = len(seen.cards) if len(seen.cards) in manifest.gpu_counts else None
+    if cold := manifest.cold_runs(here, count):
         others = ", ".join(sorted({entry.device.name for entry in manifest.warm})) or "nothing"
         ids = ", ".join(run.id for run in cold)
         return Diagnosis(
@@ -57,7 +58,7 @@ def warmth(manifest: Manifest | None, seen: Survey) -> Diagnosis:
             "warm",
             "warn",
             f"nothing was warmed for {len(seen.cards)} GPUs, and torch's key has each one's index",
-            "It only costs time. A job on the first GPU alone is warm.",
+            "It only costs time. `imgbuild train` uses as many as were warmed for.",
         )
     return Diagnosis("warm", "pass", f"every workload is warm on {here.name}")
 

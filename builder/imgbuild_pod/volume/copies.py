@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -29,7 +30,8 @@ def make(manifest: Manifest, volume: str) -> None:
         with tempfile.TemporaryDirectory(prefix=".imgbuild-", dir=volume) as scratch:
             copy = Path(scratch, workload)
             shutil.copytree(Path(layout.WORKLOADS, workload), copy, symlinks=True)
-            _commit(copy, source)
+            with contextlib.suppress(subprocess.CalledProcessError):  # the files matter more
+                _commit(copy, source)
             try:
                 copy.rename(target)
             except OSError:
