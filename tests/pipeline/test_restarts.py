@@ -1,6 +1,5 @@
 """The example trainer on a pod with a volume: edited, trained, killed, and started again."""
 
-import shlex
 import shutil
 import uuid
 
@@ -12,7 +11,6 @@ from imgbuild_pod import layout
 pytestmark = pytest.mark.engine
 
 PROJECT = '[project]\nname = "tinygpt"\nversion = "1"\ndependencies = ["numpy", "torch==2.9.1"]\n'
-NO_COMPILING = '#!/bin/sh\ncase "$*" in -v|--version) exec /usr/bin/g++ "$@";; esac; exit 1'
 TRAIN = "imgbuild train --ignore disk --save model.pt"
 
 
@@ -43,6 +41,11 @@ def shell(pod, script):
     return done.stdout + done.stderr
 
 
+def kept_libraries(pod):
+    listed = shell(pod, "find /workspace/.imgbuild -name '*.tar' -exec tar -tf {} ';'")
+    return sorted(name.rpartition("/")[2] for name in listed.split() if name.endswith(".so"))
+
+
 def test_an_edit_its_checkpoint_and_its_cache_outlive_a_killed_container(image, volume):
     with started(volume, image) as pod:
         assert "  imgbuild train    # warm on " in output(pod)
@@ -54,23 +57,23 @@ def test_an_edit_its_checkpoint_and_its_cache_outlive_a_killed_container(image, 
         docker("exec", "--detach", pod, "sh", "-c", f"{TRAIN} --steps 999999 > /log 2>&1")
         wait_for(lambda: docker("exec", pod, "grep", "step 400 ", "/log").stdout, seconds=300)
         assert shell(pod, "grep -c 'missed the cache and is compiling' /log") == "1\n"
-        newest_pack = "$(ls -t /workspace/.imgbuild/*/*/*/*.tar | head -1)"
-        unsaved = f"find {layout.CACHES} -name '*.so' -newer {newest_pack}"
-        wait_for(lambda: not shell(pod, unsaved))
+        new = (
+            f"find {layout.CACHES} -name '*.so' -newer /workspace/tinygpt/train.py -printf '%f\\n'"
+        )
+        compiled = sorted(shell(pod, new).split())
+        assert compiled
+        wait_for(lambda: kept_libraries(pod) == compiled)
         docker("kill", pod, check=True)
 
     with started(volume, image) as pod:
         assert "+            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.SiLU()" in shell(
             pod, "cd /workspace/tinygpt && git diff"
         )
-        # Asking g++ for its version compiles nothing. Anything else that it is asked now fails.
-        shell(
-            pod, f"printf '%s' {shlex.quote(NO_COMPILING)} | install /dev/stdin /usr/local/bin/g++"
-        )
         again = shell(pod, TRAIN)
         assert "resumed from model.pt" in again
         assert "compile cache: 2 hits, 0 misses" in again
         assert "missed the cache" not in again
+        assert kept_libraries(pod) == compiled  # one that had been built again would be there twice
 
 
 def test_a_projects_own_set_up_lines_keep_the_baked_environment(image):

@@ -83,8 +83,7 @@ def prefix(project, image):
     assert result.status == 0, result.err
     assert "conda activate mine" in result.out
     assert "numpy did some work" in result.err
-    yield envs / "mine"
-    shutil.rmtree(envs)
+    return envs / "mine"
 
 
 def inside(image, *command):

@@ -93,7 +93,10 @@ def test_a_pass_gives_three_tags_to_the_tested_digest(project, first):
     report = json.loads(Path(first["reports"][0]).read_text())
     assert (report["digest"], report["passed"], report["device"]["arch"]) == (digest, True, "cpu")
     assert {check["id"]: check["status"] for check in report["checks"]} == dict.fromkeys(
-        ["device", "versions", "imports", "matmul", "workload:tiny", "command:1", "compiler"],
+        [
+            *("device", "versions", "imports", "matmul", "packages_on_the_device"),
+            *("workload:tiny", "command:1", "compiler"),
+        ],
         "pass",
     )
 
