@@ -20,15 +20,21 @@ def shipped_lock():
 def cuda_python(shipped_lock, tmp_path_factory):
     if ready := os.environ.get("IMGBUILD_TEST_CUDA_PYTHON"):
         return ready
+    from uv import find_uv_bin
+
     from imgbuild.lock.network import ca_bundle
 
     folder = tmp_path_factory.mktemp("cuda")
     wanted = [w for w in shipped_lock.wheels if w.name in ("torch", "numpy")]
     pins = [f"{w.name}=={w.version}" for w in (*wanted, *shipped_lock.flash_attn.needs)]
-    env = os.environ | {"VIRTUAL_ENV": str(folder), "SSL_CERT_FILE": ca_bundle() or ""}
-    for step in (["venv", "--python", sys.executable, folder], ["pip", "install", *pins]):
-        subprocess.run([sys.executable, "-m", "uv", "--quiet", *step], env=env, check=True)
-    return str(folder / "bin/python")
+    python = str(folder / "bin/python")
+    env = os.environ | {"SSL_CERT_FILE": ca_bundle() or ""}
+    for step in (
+        ["venv", "--python", sys.executable, folder],
+        ["pip", "install", "--python", python, *pins],
+    ):
+        subprocess.run([find_uv_bin(), "--quiet", *step], env=env, check=True)
+    return python
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
+EPOCH = 1_700_000_000  # the time of whatever must depend on its content alone
+
 
 def fingerprint(*inputs: object) -> str:
     text = json.dumps(to_jsonable_python(inputs), sort_keys=True)

@@ -1,10 +1,12 @@
 """Where things are in an image. All under /opt, since providers mount a volume over /workspace."""
 
 PREFIX = "/opt/env"
+LIBRARIES = "/opt/nvidia"  # linked into site-packages
 CUDA_HOME = "/opt/cuda"  # with `nvcc: true`
 WORKLOADS = "/opt/workloads"
 SHIMS = "/opt/imgbuild/bin"  # on PATH before the environment's own programs
 MANIFEST = "/opt/imgbuild/manifest.json"
+SBOM = "/opt/imgbuild/sbom.cdx.json"
 CACHES = "/opt/imgbuild/cache"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The folder that each names, below a cache.

@@ -16,57 +16,79 @@ USER 0
 
 # Compilers for Inductor and Triton, and tools for people. The folder holds exact, locked files.
 # hadolint ignore=DL3008
-RUN --network=none --mount=type=bind,source=debian,target=/debian \
-    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /debian/*.deb \
-    && rm -rf /var/log/apt /var/log/*.log /var/cache/ldconfig/aux-cache /etc/ssh/ssh_host_*
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    --mount=type=bind,source=debian,target=/debian \
+    . /layer.sh \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /debian/*.deb \
+    && rm -rf /var/log/apt /var/log/*.log /var/cache/apt/*.bin /var/cache/debconf/*-old \
+        /var/cache/ldconfig/aux-cache /etc/ssh/ssh_host_* \
+    && seal
 
-# Python, with its headers.
-RUN --network=none --mount=type=bind,source=conda,target=/conda --mount=type=tmpfs,target=/root \
-    tar -xjf /conda/micromamba.tar.bz2 -C /var/tmp bin/micromamba \
-    && /var/tmp/bin/micromamba create --yes --quiet --offline --no-rc --always-copy \
-        --root-prefix /root/mamba --prefix /opt/env --file /conda/explicit.txt \
-    && rm -r /var/tmp/bin
+# Python, with its headers. Then pip installs itself and uv, straight from its wheel.
 ENV PATH=/opt/env/bin:$PATH
-
-# pip installs itself and uv, straight from its wheel.
-RUN --network=none --mount=type=bind,source=wheels/tools,target=/wheels \
-    PYTHONPATH="$(echo /wheels/pip-*.whl)" python -m pip --isolated install --ignore-installed \
-        --no-index --no-deps --no-cache-dir \
-        --find-links /wheels --require-hashes -r /wheels/requirements.txt
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    --mount=type=bind,source=conda,target=/conda \
+    --mount=type=bind,source=wheels/tools,target=/wheels \
+    . /layer.sh \
+    && mkdir /tmp/conda && tar -xjf /conda/micromamba.tar.bz2 -C /tmp/conda bin/micromamba \
+    && HOME=/tmp/conda /tmp/conda/bin/micromamba create --yes --quiet --offline --no-rc --always-copy --no-pyc \
+        --root-prefix /tmp/conda/root --prefix /opt/env --file /conda/explicit.txt \
+    && sed -i '/^==> /s/.*/==> 2023-11-14 22:13:20 <==/' /opt/env/conda-meta/history \
+    && PYTHONPATH="$(echo /wheels/pip-*.whl)" python -m pip --isolated install --ignore-installed \
+        --no-index --no-deps --no-cache-dir --no-compile \
+        --find-links /wheels --require-hashes -r /wheels/requirements.txt \
+    && seal
 
 # torch.
-RUN --network=none --mount=type=bind,source=wheels/torch,target=/wheels \
-    uv pip install --system --no-config --no-index --no-deps --no-cache --compile-bytecode \
-        --find-links /wheels --require-hashes -r /wheels/requirements.txt
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    --mount=type=bind,source=wheels/torch,target=/wheels \
+    . /layer.sh \
+    && uv pip install --system --no-config --no-index --no-deps --no-cache \
+        --find-links /wheels --require-hashes -r /wheels/requirements.txt \
+    && seal
 
 # The other packages.
-RUN --network=none --mount=type=bind,source=wheels/packages,target=/wheels \
-    uv pip install --system --no-config --no-index --no-deps --no-cache --compile-bytecode \
-        --find-links /wheels --require-hashes -r /wheels/requirements.txt
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    --mount=type=bind,source=wheels/packages,target=/wheels \
+    . /layer.sh \
+    && uv pip install --system --no-config --no-index --no-deps --no-cache \
+        --find-links /wheels --require-hashes -r /wheels/requirements.txt \
+    && seal
 
 # An SSH shell loses Docker's PATH, but always has this folder.
-RUN --network=none ln -sf /opt/env/bin/* /usr/local/bin/
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    . /layer.sh \
+    && ln -sf /opt/env/bin/* /usr/local/bin/ \
+    && seal
 
 
 FROM ${ENVIRONMENT} AS workloads
 
 # The hook that points every Python process at the caches, the `imgbuild` command, and a `uv`
 # that keeps a workload's own scripts in this environment.
-COPY pod/ /opt/env/lib/python3.11/site-packages/
-COPY --chmod=755 system/imgbuild /usr/local/bin/
-COPY --chmod=755 system/uv /opt/imgbuild/bin/
-ENV PATH=/opt/imgbuild/bin:$PATH
-COPY system/profile.sh /etc/profile.d/imgbuild.sh
-COPY system/sshd.conf /etc/ssh/sshd_config.d/imgbuild.conf
 # For `ssh host command`, bash reads only bash.bashrc, and only its first lines.
-RUN --network=none \
-    python -S -m compileall -q /opt/env/lib/python3.11/site-packages/imgbuild_pod \
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    --mount=type=bind,source=pod,target=/pod \
+    --mount=type=bind,source=system,target=/system \
+    . /layer.sh \
+    && cp -r /pod/. /opt/env/lib/python3.11/site-packages/ \
+    && install -D -m 755 /system/imgbuild /usr/local/bin/imgbuild \
+    && install -D -m 755 /system/uv /opt/imgbuild/bin/uv \
     && ln -sf /opt/imgbuild/bin/uv /usr/local/bin/ \
+    && install -D -m 644 /system/profile.sh /etc/profile.d/imgbuild.sh \
+    && install -D -m 644 /system/sshd.conf /etc/ssh/sshd_config.d/imgbuild.conf \
     && sed -i '1i . /etc/profile.d/imgbuild.sh' /etc/bash.bashrc \
     && install -d -m 755 /run/sshd \
-    && install -d -m 777 /opt/imgbuild/cache /opt/workloads/tinygpt
+    && install -d -m 777 /opt/imgbuild/cache \
+    && seal
+ENV PATH=/opt/imgbuild/bin:$PATH
 
-ADD workloads/tinygpt.tar /opt/workloads/tinygpt/
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    --mount=type=bind,source=workloads/tinygpt,target=/workloads \
+    . /layer.sh \
+    && mkdir -p /opt/workloads/tinygpt \
+    && tar -xf /workloads/files.tar -C /opt/workloads/tinygpt \
+    && seal
 WORKDIR /opt/workloads/tinygpt
 
 ARG INPUTS SOURCES FLASH_ATTN
@@ -79,10 +101,24 @@ CMD []
 
 
 FROM workloads AS unbaked
-COPY manifest.json /opt/imgbuild/manifest.json
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    --mount=type=bind,source=records,target=/records \
+    . /layer.sh \
+    && cp /records/manifest.json /opt/imgbuild/manifest.json \
+    && cp /records/sbom.cdx.json /opt/imgbuild/sbom.cdx.json \
+    && seal
 
 
 # What each run compiled when it was warmed in the `unbaked` image.
 FROM workloads AS baked
-ADD caches/tinygpt.tar /opt/imgbuild/cache/
-COPY manifest.json /opt/imgbuild/manifest.json
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    --mount=type=bind,source=caches/tinygpt,target=/caches \
+    . /layer.sh \
+    && tar -xf /caches/files.tar -C /opt/imgbuild/cache \
+    && seal
+RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
+    --mount=type=bind,source=records,target=/records \
+    . /layer.sh \
+    && cp /records/manifest.json /opt/imgbuild/manifest.json \
+    && cp /records/sbom.cdx.json /opt/imgbuild/sbom.cdx.json \
+    && seal

@@ -2,20 +2,21 @@
 
 import os
 import re
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from imgbuild.errors import CellError, MachineError
-from imgbuild.image.engine import Engine, Image
+from imgbuild.image.engine import Image
+from imgbuild.image.workshop import Workshop
 from imgbuild.lock.formats import BaseLock, DebianPackage, DebianSet, read_lock, write_lock
 from imgbuild.lock.network import redacted
-from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Plan
 
-# Triton and Inductor compile at run time, and bzip2 unpacks the installer of Python.
+# Triton and Inductor compile at run time, and two archivers unpack what comes before Python.
 ALWAYS = (
-    *("bzip2", "g++", "gcc"),
+    *("bzip2", "g++", "gcc", "unzip"),
     *("ca-certificates", "curl", "git", "nano", "openssh-server", "procps", "rsync", "tmux"),
 )
 
@@ -29,50 +30,53 @@ _SNAPSHOT = re.compile(r"(\w+://\S+)/\d{8}T\d{6}Z")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
 
+@dataclass(frozen=True)
+class Base:
+    image: Image  # under a name that can't move
+    digest: str
+    debs: DebianSet  # to add to it
+
+
 def lock_path(plan: Plan, base: str) -> Path:
     return plan.images / "bases" / (re.sub(r"[^\w.-]", "-", base) + ".json")
 
 
 class Bases:
-    def __init__(self, plan: Plan, engine: Engine, store: Store) -> None:
+    def __init__(self, plan: Plan, shop: Workshop) -> None:
         self._plan = plan
-        self._engine = engine
-        self._store = store
+        self._shop = shop
 
-    def lock(self, cell: Cell) -> tuple[Image, DebianSet]:
-        """The cell's base, under a name that can't move, and the packages to add to it."""
+    def lock(self, cell: Cell) -> Base:
         if name := os.environ.get("IMGBUILD_BASE"):
             # This machine's own affair: it follows the name, and stays out of images/.
-            here = self._engine.find(name) or self._engine.pull(name)
-            path = self._store.result_path("base", here.id.partition(":")[2])
+            here = self._shop.engine.find(name) or self._shop.engine.pull(name)
+            path = self._shop.store.result_path("base", here.id.partition(":")[2])
             lock = read_lock(path, BaseLock) or BaseLock(digest=here.id)
         else:
             path = lock_path(self._plan, cell.base)
             locked = read_lock(path, BaseLock)
             here = self._locked(cell.base, locked.digest) if locked else self._newest(cell.base)
-            lock = locked or BaseLock(digest=self._engine.digest(here))
+            lock = locked or BaseLock(digest=self._shop.engine.digest(here))
         # BuildKit finds a local image only by a plain name, never by its digest.
-        image = self._engine.tag(here, f"imgbuild-base:{lock.digest[7:19]}")
+        image = self._shop.engine.tag(here, f"imgbuild-base:{lock.digest[7:19]}")
 
         requested = sorted({*ALWAYS, *cell.apt})
         debs = next((known for known in lock.sets if known.requested == requested), None)
         if not debs:
             debs = self._resolve(image, requested)
             write_lock(path, lock.model_copy(update={"sets": [*lock.sets, debs]}))
-        return image, debs
+        return Base(image, lock.digest, debs)
 
-    def locate(
-        self, base: Image, locked_at: str, debs: list[DebianPackage]
-    ) -> dict[str, list[str]]:
-        _, lines = self._engine.output(base, ["sh", "-c", _ARCHIVES])
-        roots = archive_roots(lines, locked_at)
+    def locate(self, base: Base, debs: list[DebianPackage]) -> dict[str, list[str]]:
+        _, lines = self._shop.engine.output(base.image, ["sh", "-c", _ARCHIVES])
+        roots = archive_roots(lines, base.debs.locked_at)
         return {deb.sha256: [f"{root}/{quote(deb.path)}" for root in roots] for deb in debs}
 
     def _newest(self, name: str) -> Image:
         try:
-            return self._engine.pull(name)
+            return self._shop.engine.pull(name)
         except MachineError:
-            if image := self._engine.find(name):  # made here, or the registry is out of reach
+            if image := self._shop.engine.find(name):  # made here, or the registry is out of reach
                 return image
             raise
 
@@ -80,7 +84,9 @@ class Bases:
         pinned = re.sub(r"(:[\w.-]+)?(@.*)?$", "", name, count=1) + f"@{digest}"
         try:
             return (
-                self._engine.find(pinned) or self._engine.find(digest) or self._engine.pull(pinned)
+                self._shop.engine.find(pinned)
+                or self._shop.engine.find(digest)
+                or self._shop.engine.pull(pinned)
             )
         except MachineError as error:
             raise MachineError(
@@ -91,7 +97,7 @@ class Bases:
         now = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ")
         proxies = {n: v for n in _PROXIES if (v := os.environ.get(n) or os.environ.get(n.upper()))}
         command = ["sh", "-c", _RESOLVE, "sh", *requested]
-        status, lines = self._engine.output(base, command, online=True, env=proxies)
+        status, lines = self._shop.engine.output(base, command, online=True, env=proxies)
         said = redacted("\n".join(lines[-12:]))
         if status == 4 and "apt-get: not found" not in said:
             raise MachineError(f"the base's package mirror can't be reached:\n{said}")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from imgbuild.errors import MachineError
 from imgbuild.files import fingerprint
-from imgbuild.image import context, disk, render
-from imgbuild.image.base import Bases
-from imgbuild.image.engine import Image
+from imgbuild.image import context, disk, render, sbom
+from imgbuild.image.base import Base, Bases
+from imgbuild.image.engine import Export, Image
 from imgbuild.image.log import failed_step
 from imgbuild.image.workshop import Workshop
 from imgbuild.lock import conda, wheels
@@ -54,11 +54,28 @@ class Builder:
         self._cell = cell
         self._lock = lock
         self._dockerfile = render.dockerfile(cell, lock)
-        self._recipe = partial(_environment_recipe, shop, plan, cell, lock)
+        self._bases = Bases(plan, shop)
+
+    @cached_property
+    def _base(self) -> Base:
+        return self._bases.lock(self._cell)
 
     @cached_property
     def _environment(self) -> _Recipe:
-        return self._recipe()
+        cell, lock, base = self._cell, self._lock, self._base.image.name
+        files = context.environment_files(cell, lock, self._base.debs)
+        inputs = fingerprint(base, render.environment_stage(cell, lock), files, cell.compression)
+        name = f"imgbuild-environment:{inputs[:12]}"
+        return _Recipe(name, inputs, files, {"BASE": base}, self._gather_environment)
+
+    def _gather_environment(self) -> None:
+        shop, cell, lock, base = self._shop, self._cell, self._lock, self._base
+        room = disk.CUDA_ENVIRONMENT if cell.stack.cuda else disk.CPU_ENVIRONMENT
+        disk.require_room(room, shop.store.root, shop.engine, base.image)
+        download = partial(fetch, store=shop.store, progress=shop.progress)
+        download(base.debs.packages, partial(self._bases.locate, base))
+        download([*lock.conda, *(lock.toolchain_with_installer if cell.nvcc else [])], conda.locate)
+        download(lock.wheels, partial(wheels.locate, cell.stack))
 
     @property
     def environment_inputs(self) -> str:
@@ -70,7 +87,7 @@ class Builder:
     def inputs(self, archives: dict[str, str]) -> str:
         """One hash for all that decides the cell's image, known before anything is built."""
         manifest = render.manifest(self._cell, self._lock, [], archives)
-        ours = context.workload_files(manifest, [], archives, {}) | context.forge_code()
+        ours = self._workload_files(Candidate("", [], archives, manifest)) | context.forge_code()
         wanted = self._cell.flash_attn
         built = (self._cell.build_env, wanted if isinstance(wanted, FlashAttnBuild) else None)
         parts = (self._dockerfile, self._lock, built, self._cell.null_cards, ours)
@@ -78,7 +95,7 @@ class Builder:
 
     def candidate(self, parts: Candidate) -> Built:
         environment = self.environment().image
-        files = context.workload_files(parts.manifest, parts.wheels, parts.archives, parts.caches)
+        files = self._workload_files(parts)
         inputs = fingerprint(environment.id, self._dockerfile, files, parts.inputs)
         name = f"imgbuild-candidate:{self._cell.tag.rpartition(':')[2]}-{inputs[:12]}"
         arguments = {"ENVIRONMENT": environment.name, **render.labels(parts.manifest, parts.inputs)}
@@ -98,6 +115,11 @@ class Builder:
             environment.gather()
             self._run(target, environment.files | files, environment.arguments, folder, log)
 
+    def _workload_files(self, parts: Candidate) -> context.Files:
+        base, manifest = self._base, parts.manifest
+        bill = sbom.document(self._cell, self._lock, base.digest, base.debs, parts.wheels, manifest)
+        return context.workload_files(manifest, bill, parts.wheels, parts.archives, parts.caches)
+
     def _existing(self, recipe: _Recipe) -> Image | None:
         # The name alone proves nothing: a failed export can leave one behind.
         image = self._shop.engine.find(recipe.name)
@@ -107,7 +129,8 @@ class Builder:
         if existing := self._existing(recipe):
             return Built(existing, recipe.inputs, reused=True)
         recipe.gather()
-        self._run(target, recipe.files, recipe.arguments, recipe.name, f"build-{target}")
+        export = Export(recipe.name, self._cell.compression)
+        self._run(target, recipe.files, recipe.arguments, export, f"build-{target}")
         if not (image := self._shop.engine.find(recipe.name)):
             raise MachineError(f"{recipe.name} was built, and the engine doesn't have it.")
         self._shop.remember("image", recipe.inputs, image.id)
@@ -118,7 +141,7 @@ class Builder:
         target: str,
         files: context.Files,
         arguments: dict[str, str],
-        into: str | Path,
+        into: Export | Path,
         log_name: str,
     ) -> None:
         shop = self._shop
@@ -130,22 +153,3 @@ class Builder:
         if "no space left on device" in str(failure).lower():
             raise MachineError(f"the disk is full, and {failure}")
         raise failure
-
-
-def _environment_recipe(shop: Workshop, plan: Plan, cell: Cell, lock: CellLock) -> _Recipe:
-    room = disk.CUDA_ENVIRONMENT if cell.stack.cuda else disk.CPU_ENVIRONMENT
-    bases = Bases(plan, shop.engine, shop.store)
-    base, debs = bases.lock(cell)
-    files = context.environment_files(cell, lock, debs)
-    inputs = fingerprint(base.name, render.environment_stage(cell, lock), files)
-
-    def gather() -> None:
-        disk.require_room(room, shop.store.root, shop.engine, base)
-        download = partial(fetch, store=shop.store, progress=shop.progress)
-        download(debs.packages, partial(bases.locate, base, debs.locked_at))
-        download([*lock.conda, *(lock.toolchain_with_installer if cell.nvcc else [])], conda.locate)
-        download(lock.wheels, partial(wheels.locate, cell.stack))
-
-    return _Recipe(
-        f"imgbuild-environment:{inputs[:12]}", inputs, files, {"BASE": base.name}, gather
-    )

@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
 
 import imgbuild_forge
 import imgbuild_pod
-from imgbuild.image.render import wheel_layers
+from imgbuild.files import EPOCH
+from imgbuild.image.layering import wheel_layers
 from imgbuild.lock.formats import INSTALLER, CellLock, CondaPackage, DebianSet, LockedFile, Source
 from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell
@@ -31,22 +33,21 @@ Files = dict[str, str | Stored]
 
 
 def environment_files(cell: Cell, lock: CellLock, debs: DebianSet) -> Files:
-    files: Files = {f"debian/{deb.file}": Stored(deb.sha256) for deb in debs.packages}
+    files = _layer_script() | under("debian", stored(debs.packages))
     files |= under("conda", conda_files(lock.conda))
     if cell.nvcc:
-        files |= under("toolchain", conda_files(lock.toolchain_with_installer))
+        files |= _toolchain(lock)
         files |= under("nvcc", code(imgbuild_forge, "cuda_home.py"))
-    for layer, wheels in wheel_layers(lock).items():
-        files |= under(f"wheels/{layer}", stored(wheels))
-        files[f"wheels/{layer}/requirements.txt"] = "".join(
-            f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n" for wheel in wheels
-        )
+    for layer in wheel_layers(lock):
+        pins = "".join(f"{w.name}=={w.version} --hash=sha256:{w.sha256}\n" for w in layer.wheels)
+        files |= under(f"wheels/{layer.name}", stored(layer.wheels) | {"requirements.txt": pins})
     return files
 
 
 def forge_files(lock: CellLock, source: Source, order: Order) -> Files:
     return {
-        **under("toolchain", conda_files(lock.toolchain_with_installer)),
+        **_layer_script(),
+        **_toolchain(lock),
         **under("forge", forge_code()),
         **under("order", stored([source.sdist, *source.needs])),
         "order/order.json": json.dumps(asdict(order)),
@@ -59,17 +60,31 @@ def forge_code() -> Files:
 
 
 def workload_files(
-    manifest: Manifest, built: list[LockedFile], archives: dict[str, str], caches: dict[str, str]
+    manifest: Manifest,
+    sbom: str,
+    built: list[LockedFile],
+    archives: dict[str, str],
+    caches: dict[str, str],
 ) -> Files:
     return {
+        **_layer_script(),
         **under("built", stored(built)),
         **under("pod", code(imgbuild_pod, "**/*.py", "**/*.ini")),
         "pod/imgbuild.pth": "import imgbuild_pod.hook; imgbuild_pod.hook.install()\n",
         **{f"system/{name}": render(f"pod/{name}.j2", layout=layout) for name in SYSTEM_FILES},
-        **{f"workloads/{name}.tar": Stored(sha256) for name, sha256 in archives.items()},
-        **{f"caches/{name}.tar": Stored(sha256) for name, sha256 in caches.items()},
-        "manifest.json": manifest.to_json(),
+        **{f"workloads/{name}/files.tar": Stored(sha256) for name, sha256 in archives.items()},
+        **{f"caches/{name}/files.tar": Stored(sha256) for name, sha256 in caches.items()},
+        "records/manifest.json": manifest.to_json(),
+        "records/sbom.cdx.json": sbom,
     }
+
+
+def _layer_script() -> Files:
+    return {"layer.sh": render("layer.sh.j2", layout=layout, epoch=EPOCH)}
+
+
+def _toolchain(lock: CellLock) -> Files:
+    return under("toolchain", conda_files(lock.toolchain_with_installer, "file:///toolchain"))
 
 
 def code(package: ModuleType, *globs: str) -> Files:
@@ -103,7 +118,7 @@ def under(folder: str, files: Files) -> Files:
     return {f"{folder}/{name}": content for name, content in files.items()}
 
 
-def stored(files: list[LockedFile]) -> Files:
+def stored(files: Iterable[LockedFile]) -> Files:
     return {file.file: Stored(file.sha256) for file in files}
 
 

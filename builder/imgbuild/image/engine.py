@@ -21,6 +21,7 @@ import docker.types
 import requests
 
 from imgbuild.errors import CellError, MachineError
+from imgbuild.files import EPOCH
 
 PLATFORM = "linux/amd64"
 OLDEST = 23  # the first to have heredocs and RUN --network in its built-in frontend
@@ -36,6 +37,14 @@ class StartError(CellError):
 class Image:
     name: str
     id: str
+
+
+@dataclass(frozen=True)
+class Export:
+    """An image to be."""
+
+    name: str
+    compression: str
 
 
 @contextlib.contextmanager
@@ -184,20 +193,17 @@ class Engine:
         self,
         context: Path,
         target: str,
-        into: str | Path,
+        into: Export | Path,
         arguments: Mapping[str, str],
         no_cache: bool,
         sink: Sink,
     ) -> bool:
-        """Build an image of this name, or a stage's files into this folder. False on a failure."""
-        if isinstance(into, Path):  # the option is a line of CSV
-            output = ['--output=type=local,"dest={}"'.format(str(into).replace('"', '""'))]
-        else:
-            output = ["--load", f"--tag={into}"]
+        """Build an image, or a stage's files into a folder. False on a failure."""
         command = [
             *("docker", "buildx", "build", f"--builder={self._builder}", f"--platform={PLATFORM}"),
             *("--progress=plain", "--network=none", "--provenance=false"),
-            *(f"--target={target}", *output),
+            *(f"--target={target}", f"--output={self._output(into)}"),
+            f"--build-arg=SOURCE_DATE_EPOCH={EPOCH}",
             *(f"--build-arg={key}={value}" for key, value in arguments.items()),
             *(["--no-cache"] if no_cache else []),
             str(context),
@@ -218,6 +224,20 @@ class Engine:
                 buildx.terminate()
                 raise
         return buildx.returncode == 0
+
+    def _output(self, into: Export | Path) -> str:
+        if isinstance(into, Path):  # the option is a line of CSV
+            return 'type=local,"dest={}"'.format(str(into).replace('"', '""'))
+        if not self.has_classic_store:
+            # Forced, or a layer keeps whichever compression an earlier build gave it.
+            layers = f"compression={into.compression},force-compression=true,oci-mediatypes=true"
+            return f"type=docker,name={into.name},{layers}"
+        if into.compression != "gzip":
+            raise MachineError(
+                f"`compression: {into.compression}` needs Docker's containerd image store, and "
+                "this engine has the classic one."
+            )
+        return f"type=docker,name={into.name}"
 
     @contextlib.contextmanager
     def container(

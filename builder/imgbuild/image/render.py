@@ -1,43 +1,27 @@
 """Renders a cell's Dockerfile, and says what its manifest holds."""
 
-from imgbuild.lock.dependencies import comes_with_torch, is_cuda_library
+from imgbuild.image.layering import wheel_layers
 from imgbuild.lock.formats import CellLock, LockedFile
-from imgbuild.lock.wheels import TOOLS
 from imgbuild.matrix.cell import Cell, FlashAttnBuild
 from imgbuild.templating import render
 from imgbuild_pod import attention, layout
 from imgbuild_pod.manifest import Manifest
 from imgbuild_pod.versions import kernels_cover, numbers
 
-WHEEL_LAYERS = {
-    "cuda": "NVIDIA's libraries",
-    "torch": "torch",
-    "packages": "The other packages",
-}
-
-
-def wheel_layers(lock: CellLock) -> dict[str, list[LockedFile]]:
-    """The wheels, in layers from the seldom changed to the often changed."""
-    layers: dict[str, list[LockedFile]] = {name: [] for name in ("tools", *WHEEL_LAYERS)}
-    for wheel in lock.wheels:
-        if wheel.name in TOOLS:
-            layers["tools"].append(wheel)
-        elif is_cuda_library(wheel.name):
-            layers["cuda"].append(wheel)
-        else:
-            layers["torch" if comes_with_torch(wheel.name) else "packages"].append(wheel)
-    return {name: wheels for name, wheels in layers.items() if wheels}
-
 
 def environment_stage(cell: Cell, lock: CellLock) -> str:
     """The part of the Dockerfile that the cells of all archs share."""
-    layers = {name: title for name, title in WHEEL_LAYERS.items() if name in wheel_layers(lock)}
-    return render("environment.Dockerfile.j2", layout=layout, layers=layers, nvcc=cell.nvcc)
+    values = {"layout": layout, "site": _site_packages(cell), "nvcc": cell.nvcc}
+    return render("environment.Dockerfile.j2", layers=wheel_layers(lock), **values)
 
 
 def dockerfile(cell: Cell, lock: CellLock) -> str:
-    environment = environment_stage(cell, lock).rstrip()
-    return render("Dockerfile.j2", cell=cell, lock=lock, layout=layout, environment=environment)
+    values = {"layout": layout, "site": _site_packages(cell), "cell": cell, "lock": lock}
+    return render("Dockerfile.j2", environment=environment_stage(cell, lock).rstrip(), **values)
+
+
+def _site_packages(cell: Cell) -> str:
+    return f"{layout.PREFIX}/lib/python{cell.stack.python}/site-packages"
 
 
 def manifest(
@@ -109,10 +93,8 @@ def _cache_settings(cell: Cell) -> dict[str, str]:
         # Or even a perfect hit builds a 147 MB header, outside the cache.
         "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
     }
-    if numbers(cell.stack.torch) < (
-        2,
-        5,
-    ):  # this enters the key there, and follows the number of cores
+    if numbers(cell.stack.torch) < (2, 5):
+        # This enters the key there, and follows the number of cores.
         settings["TORCHINDUCTOR_COMPILE_THREADS"] = "4"
     for backend in filter(None, (run.attention for run in cell.runs)):
         settings[attention.VARIABLE] = backend

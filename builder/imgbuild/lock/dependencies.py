@@ -27,12 +27,9 @@ class Needs:
     notes: list[str] = field(default_factory=list)
 
 
-def is_cuda_library(package: str) -> bool:
-    return package.startswith(("nvidia-", "cuda-")) and package != "nvidia-ml-py"
-
-
 def comes_with_torch(package: str) -> bool:
-    return package in ("torch", "triton", "pytorch-triton") or is_cuda_library(package)
+    is_cudas = package.startswith(("nvidia-", "cuda-")) and package != "nvidia-ml-py"
+    return is_cudas or package in ("torch", "triton", "pytorch-triton")
 
 
 def applies(marker: Marker | None, stack: Stack) -> bool:

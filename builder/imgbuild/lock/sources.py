@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from imgbuild.errors import InputError, MachineError
-from imgbuild.files import fingerprint
+from imgbuild.files import EPOCH, fingerprint
 from imgbuild.lock.git import GitError, git
 from imgbuild.lock.network import redacted
 from imgbuild.lock.store import Store
@@ -18,7 +18,6 @@ from imgbuild.matrix.workloads import folder_of, is_url
 
 # Left out at any depth, whether or not git ignores them: secrets, and other machines' leavings.
 NEVER = (".git", ".env", ".env.*", ".venv", "__pycache__", ".DS_Store")
-MODIFIED = 1_700_000_000  # one time for every file, so that an archive depends on content alone
 
 
 class Sources:
@@ -156,7 +155,7 @@ def _leaves(link: Path, root: Path) -> bool:
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid = member.gid = 0
     member.uname = member.gname = ""
-    member.mtime = MODIFIED
+    member.mtime = EPOCH
     # Any user may write into a folder, since trainers keep their output beside their code.
     member.mode = 0o777 if member.isdir() else 0o755 if member.mode & 0o100 else 0o644
     return member

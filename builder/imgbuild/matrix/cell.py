@@ -101,6 +101,7 @@ class Cell:
     smoke_timeout: int
     archs: tuple[str, ...] = ()  # the known ones that its torch has kernels for
     nvcc: bool = False
+    compression: str = "gzip"
     build_env: dict[str, dict[str, str]] = field(default_factory=dict)  # by package
     train_seconds: int = 0
     flash_attn: FlashAttnBuild | FlashAttnWheel | None = None

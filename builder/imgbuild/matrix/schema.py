@@ -111,6 +111,7 @@ class Settings(Closed):
     env: Map[dict[v.Variable, v.Line]] = {}
     flash_attn: Annotated[FlashAttn | None, BeforeValidator(_switched)] = None
     nvcc: bool = False
+    compression: v.Compression = "gzip"
     build_env: Map[dict[v.Name, Map[dict[v.AnyVariable, v.Line]]]] = {}
     workloads: Map[dict[v.Name, OptionalWorkload]] = {}
     smoke: Map[Smoke] = Field(default_factory=Smoke)

@@ -116,6 +116,7 @@ class CellMaker:
             flash_attn=None if absence else self._flash_attn(stack, shared),
             archs=tuple(self._tables.archs_with_kernels(stack)),
             nvcc=self._nvcc(stack, shared),
+            compression=settings.compression,
             build_env={canonicalize_name(name): env for name, env in settings.build_env.items()},
             null_cards=null_cards,
             notes=(

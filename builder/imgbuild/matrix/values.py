@@ -100,6 +100,7 @@ Dtype = Annotated[
 FlashAttnOption = Annotated[str, _one_of({option: option for option in OPTIONS})]
 Stage = Annotated[str, _one_of({"base": "base", "sft": "sft"})]
 Attention = Annotated[str, _one_of({"fa2": "fa2", "sdpa": "sdpa"})]
+Compression = Annotated[str, _one_of({"gzip": "gzip", "zstd": "zstd"})]
 CardSource = Annotated[str, _one_of({"published": "published", "measured": "measured"})]
 Series = Annotated[str, _spelt(r"\d+\.\d+", "a release series such as 2.16")]
 Driver = Annotated[str, _spelt(r"\d+(\.\d+)*", "a driver version such as 570.26")]
