@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import subprocess
 import sysconfig
 from pathlib import Path
 
@@ -32,7 +33,14 @@ def environment(toolchain: Path, work: Path) -> dict[str, str]:
         "LDSHARED": "g++ -shared -s",
         "LDCXXSHARED": "g++ -shared -s",
         "SOURCE_DATE_EPOCH": "1700000000",
+        **({"LD_PRELOAD": _one_pid(work / "one_pid.so")} if has_nvcc else {}),
     }
+
+
+def _one_pid(library: Path) -> str:
+    source = Path(__file__).with_name("one_pid.c")
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return str(library)
 
 
 def _cuda_home(toolchain: Path, home: Path) -> str:

@@ -13,6 +13,7 @@ from no_docker import A40, Pod
 from packaging.utils import parse_wheel_filename
 from support import ROOT, a_manifest
 
+from imgbuild.files import sha256_of
 from imgbuild_forge.order import Order
 from imgbuild_pod.flash_attn_checks import archs_in
 
@@ -62,7 +63,8 @@ class Forge:
         zipfile.ZipFile(wheel).extractall(installed)
         account = json.loads((self.folder / "out/account.json").read_text())
         kernels = {key: {n for n in account[key] if n in UNITS} for key in ("compiled", "cached")}
-        return {"wheel": wheel.name, "installed": installed, "said": said, **kernels}
+        facts = {"wheel": wheel.name, "sha256": sha256_of(wheel), "installed": installed}
+        return {**facts, "said": said, **kernels}
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +121,13 @@ def test_verify_reads_the_archs_in_the_binary(cuda_python, narrow, project, arch
     assert probed.returncode == status
     assert "has kernels for sm80" in probed.stdout
     assert "for sm80, sm90" not in probed.stdout
+
+
+def test_a_build_from_no_objects_gives_the_same_wheel(forge, narrow):
+    (forge.folder / "objects").rename(forge.folder / "aside")
+    again = forge.build(NARROW)
+    assert again["compiled"] == narrow["compiled"]
+    assert again["sha256"] == narrow["sha256"]
 
 
 def test_a_wider_trim_compiles_only_the_new_units(forge, narrow):

@@ -56,7 +56,7 @@ def forge_files(lock: CellLock, source: Source, order: Order) -> Files:
 
 def forge_code() -> Files:
     shared = ("__init__.py", "cgroup.py", "trim.py")
-    return code(imgbuild_forge, "*.py") | code(imgbuild_pod, *shared)
+    return code(imgbuild_forge, "*.py", "*.c") | code(imgbuild_pod, *shared)
 
 
 def workload_files(
