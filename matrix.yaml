@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=matrix.schema.json
 version: 1
 name: llm
 

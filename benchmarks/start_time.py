@@ -92,9 +92,9 @@ def main() -> None:
     parser.add_argument("--prepare", help="in place of the step that makes its data")
     args = parser.parse_args()
 
-    shop = Workshop(Engine(), Store.default(), Progress())
+    shop = Workshop(Store.default(), Progress())
     image = shop.engine.find(args.image) or shop.engine.pull(args.image)
-    manifest = read_manifest(shop, image)
+    manifest = read_manifest(shop.engine, image)
     if not manifest.warm:
         sys.exit("nothing in this image is warm")
     slot = next(iter(shop.hardware.match(manifest, image).slots), None) or on_the_null_device(

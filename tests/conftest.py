@@ -63,11 +63,12 @@ def store(tmp_path):
 
 @pytest.fixture(scope="session")
 def engine():
+    from imgbuild.image import buildx
     from imgbuild.image.engine import Engine
 
     try:
         found = Engine()
-        found.require_buildx()
+        buildx.require()
     except MachineError as error:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
     return found

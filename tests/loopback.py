@@ -1,7 +1,8 @@
-"""An HTTP server on loopback, standing in for a mirror, the Hub or a chat service."""
+"""Local stand-ins: for a mirror, the Hub or a chat service, and for the way to an engine."""
 
+import socket
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
@@ -13,7 +14,7 @@ class Handler(BaseHTTPRequestHandler):
         answers = self.server.answers.get(self.path)
         status, body, *headers = answers.pop(0) if answers else (self.server.status, b"")
         self.send_response(status)
-        for header in [("Content-Length", len(body)), *headers]:
+        for header in ({"Content-Length": len(body)} | dict(headers)).items():
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(body)
@@ -34,3 +35,31 @@ def serving():
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+class Relay:
+    """A Unix socket that passes each connection to a new `far()`, until it is cut."""
+
+    def __init__(self, path, far):
+        self._open = [socket.create_server(str(path), family=socket.AF_UNIX)]
+        threading.Thread(target=self._accept, args=(self._open[0], far), daemon=True).start()
+
+    def cut(self):
+        for each in self._open:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+    def _accept(self, listener, far):
+        with suppress(OSError):
+            while True:
+                ends = listener.accept()[0], far()
+                self._open += ends
+                for way in (ends, ends[::-1]):
+                    threading.Thread(target=self._copy, args=way, daemon=True).start()
+
+    def _copy(self, source, target):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)

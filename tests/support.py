@@ -38,6 +38,12 @@ class Result:
         return only
 
 
+def finished(process):
+    out, err = process.communicate()
+    assert "imgbuild_pod/cli.py" not in err, f"a traceback:\n{err}"
+    return Result(process.returncode, out, err)
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -77,14 +83,15 @@ class Project:
         """Put a program first on the PATH of `run`: rented hardware's, which is not here."""
         self.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
 
-    def run(self, *arguments, **env):
-        env = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}"} | env
-        command = [sys.executable, "-m", "imgbuild", *map(str, arguments)]
-        done = subprocess.run(
-            command, cwd=self.folder, env=os.environ | env, capture_output=True, text=True
-        )
-        assert "imgbuild_pod/cli.py" not in done.stderr, f"a traceback:\n{done.stderr}"
-        return Result(done.returncode, done.stdout, done.stderr)
+    def start(self, *arguments, under=(), **env):
+        """`under` is a command that runs the rest, such as `nohup`."""
+        env = os.environ | {"PATH": f"{self.folder}/bin:{os.environ['PATH']}"} | env
+        command = [*under, sys.executable, "-m", "imgbuild", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=self.folder, env=env, **pipes)
+
+    def run(self, *arguments, **options):
+        return finished(self.start(*arguments, **options))
 
     def lock(self, cell):
         return json.loads((self.folder / "images" / cell / "lock.json").read_text())
@@ -143,6 +150,18 @@ def started(*arguments):
 def tags_of(repository):
     listed = docker("images", "--no-trunc", "--format={{.Tag}} {{.ID}}", repository, check=True)
     return dict(line.split() for line in listed.stdout.splitlines())
+
+
+def layers_of(image):
+    return json.loads(docker("inspect", image, check=True).stdout)[0]["RootFS"]["Layers"]
+
+
+def with_the_same_downloads(home, other):
+    """A store that a test may spoil, and that has no results yet."""
+    files = "store-v1/files"
+    if (home / files).exists():
+        shutil.copytree(home / files, other / files, copy_function=os.link)
+    return other
 
 
 def a_manifest(**changes):

@@ -34,7 +34,8 @@ jobs:
           python-version: "3.12"
       - name: Install imgbuild
         env:
-          REQUIREMENT: ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+          REQUIREMENT: >-
+            ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - id: plan
         name: Share out the cells and the budget
@@ -75,7 +76,8 @@ jobs:
           python-version: "3.12"
       - name: Install imgbuild
         env:
-          REQUIREMENT: ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+          REQUIREMENT: >-
+            ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - name: Log in to the registry
         env:
@@ -129,7 +131,8 @@ jobs:
           python-version: "3.12"
       - name: Install imgbuild
         env:
-          REQUIREMENT: ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+          REQUIREMENT: >-
+            ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - name: Log in to the registry
         env:

@@ -20,7 +20,8 @@ jobs:
           python-version: "3.12"
       - name: Install imgbuild
         env:
-          REQUIREMENT: ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+          REQUIREMENT: >-
+            ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - name: Sweep
         env:

@@ -71,7 +71,7 @@ class Outcome:
         except ImgbuildError as error:
             self.error = error
         except OSError as error:
-            self.error = MachineError(str(error))
+            self.error = MachineError.from_system(error)
         if isinstance(self.error, GateError):
             self.reports.append(self.error.report)
         if self.error:

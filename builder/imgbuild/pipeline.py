@@ -2,21 +2,24 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from imgbuild.errors import NoDeviceError
 from imgbuild.files import fingerprint, holds, write_atomically
-from imgbuild.image import base, disk, render
+from imgbuild.image import base, buildx, disk, render
 from imgbuild.image.building import Builder, Candidate
 from imgbuild.image.engine import Image
 from imgbuild.image.forging import Forge
 from imgbuild.image.workshop import Workshop
+from imgbuild.lock import needs
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
 from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Plan
 from imgbuild.outcome import Outcome
 from imgbuild.progress import Progress
+from imgbuild.pruning import clear_up
 from imgbuild.release import gate
 from imgbuild.release.gate import GateError
 from imgbuild.release.patience import Patience
@@ -40,6 +43,8 @@ class Options:
     warm: targets.Mode = "auto"
     push: bool = False
     runner: Runner | None = None
+    offline: bool = False
+    builder: str | None = None
 
 
 class Pipeline:
@@ -47,12 +52,12 @@ class Pipeline:
         self._plan = plan
         self._options = options
         self._progress = Progress()
-        store = Store.default()
+        store = Store.default(options.offline)
         self._locker = Locker(plan, Sources(plan, options.clones, store), store, options.upgrade)
         registry = (plan.cells[0].tag, store, Patience(self._progress))
         self._publisher = Publisher(*registry) if options.push else None
         shelf = Shelf(*registry) if options.push else None
-        self._shop = Workshop(None, store, self._progress, options.no_cache, shelf)
+        self._shop = Workshop(store, self._progress, options.no_cache, shelf, options.builder)
 
     def run(self) -> list[Outcome]:
         if self._options.until not in ("lock", "render"):
@@ -60,7 +65,7 @@ class Pipeline:
         outcomes = []
         for cell in self._plan.cells:
             outcome = Outcome(cell.id, self._progress)
-            with outcome.recording():
+            with outcome.recording(), self._shop.turn(cell.id):
                 for finished in self._stages(cell, outcome):
                     if finished == self._options.until:
                         break
@@ -94,33 +99,39 @@ class Pipeline:
                 write_atomically(self._dockerfile(cell), text)
         yield "render"
 
-        shop = self._shop
-        builder, archives = Builder(shop, self._plan, cell, lock), self._locker.archives(cell, lock)
-        inputs = builder.inputs(archives)
+        shop, builder = self._shop, Builder(self._shop, self._plan, cell, lock)
+        noting = partial(needs.noting, shop.store, self._locker.path(cell))
+        with noting("sources") as need:
+            archives = self._locker.archives(cell, lock)
+            inputs = builder.inputs(archives)
+            need.base_locks.add(builder.base.lock)
         if self._was_released(cell, inputs, outcome):
             return
 
-        with outcome.stage("build") as stage:
+        with outcome.stage("build") as stage, noting("build") as need:
             environment = builder.environment()
+            need.images.add(environment.image.name)
             forged = Forge(shop, builder, self._locker, cell, lock).wheels()
             wheels = [each.wheel for each in forged]
             cold = Candidate(
                 inputs, wheels, archives, render.manifest(cell, lock, wheels, archives)
             )
             unbaked = builder.candidate(cold)
+            need.images.add(unbaked.image.name)
             outcome.image, stage.reused = unbaked.image, environment.reused and unbaked.reused
         yield "build"
 
         here = shop.hardware.match(cold.manifest, unbaked.image)
         chosen = targets.choose(cell, cold.manifest, here, self._options.warm)
+        warm_and_test = partial(self._warm_and_test, cell, builder, cold, unbaked.image, outcome)
         try:
-            earned = yield from self._warm_and_test(builder, cold, unbaked.image, chosen, outcome)
+            earned = yield from warm_and_test(chosen)
         except GateError as error:
             again = targets.choose(cell, cold.manifest, here, "auto")
             if again == chosen or not error.missed_the_cache:
                 raise
             outcome.note(f"the card disagrees with the null device, so it warms again: {error}")
-            earned = yield from self._warm_and_test(builder, cold, unbaked.image, again, outcome)
+            earned = yield from warm_and_test(again)
 
         with outcome.stage("tag") as stage:
             outcome.tags, stage.reused = give_tags(shop.engine, earned)
@@ -129,7 +140,13 @@ class Pipeline:
         yield "tag"
 
     def _warm_and_test(
-        self, builder: Builder, cold: Candidate, unbaked: Image, chosen: Targets, outcome: Outcome
+        self,
+        cell: Cell,
+        builder: Builder,
+        cold: Candidate,
+        unbaked: Image,
+        outcome: Outcome,
+        chosen: Targets,
     ) -> Generator[str, None, gate.Pass]:
         shop, manifest, null = self._shop, cold.manifest, NullDevice(self._shop, builder)
         if manifest.runs and not chosen.slots:
@@ -138,11 +155,13 @@ class Pipeline:
                     stage.reused = verify(shop, unbaked, manifest, [], null)
             raise NoDeviceError(f"nothing was warmed: {'; '.join(chosen.missed)}")
 
-        with outcome.stage("warm") as stage:
+        noting = needs.noting(shop.store, self._locker.path(cell), "warm")
+        with outcome.stage("warm") as stage, noting as need:
             software = fingerprint(builder.environment_inputs, cold.wheels)
             warmed = warm(shop, software, unbaked, manifest, chosen.slots, null)
             manifest = replace(manifest, warm=warmed.entries)
             built = builder.candidate(replace(cold, manifest=manifest, caches=warmed.caches))
+            need.images.add(built.image.name)
             outcome.image, stage.reused = built.image, warmed.reused and built.reused
         for entry in (entry for entry in warmed.entries if entry.peak_mib):
             self._progress.say(f"    {describe(manifest, entry)}")
@@ -178,6 +197,9 @@ class Pipeline:
 
     def _check_this_machine(self) -> None:
         engine = self._shop.engine
+        buildx.require(self._options.builder)
+        with self._shop.store.census() as visits:
+            clear_up(visits.dead, engine)
         disk.require_room(disk.SMALL_BUILD, self._shop.store.root, engine, None)
         if engine.has_classic_store:
             self._progress.say(

@@ -1,7 +1,6 @@
 """The gate for one image, by its own manifest. It is tested now, whatever it passed before."""
 
 from imgbuild.errors import InputError
-from imgbuild.image.engine import Engine
 from imgbuild.image.workshop import Workshop
 from imgbuild.lock.store import Store
 from imgbuild.outcome import Outcome
@@ -17,12 +16,12 @@ from imgbuild.release.tags import give_tags
 
 def smoke_image(name: str, tag: bool, push: bool, runner: Runner | None) -> Outcome:
     """A rented runner takes `name` from the registry, unless it is to be pushed from here."""
-    shop = Workshop(Engine(), Store.default(), Progress(), no_cache=True)
+    shop = Workshop(Store.default(), Progress(), no_cache=True)
     patience, in_engine = Patience(shop.progress), push or not runner
     publisher = None
     if in_engine:
         image = shop.engine.find(name) or shop.engine.pull(name)
-        manifest = gate.read_manifest(shop, image)
+        manifest = gate.read_manifest(shop.engine, image)
         if push:
             publisher = Publisher(manifest.tag, shop.store, patience)
             with shop.progress.working("push"):

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from imgbuild_forge import jobs, toolchain
+from imgbuild_forge import archives, jobs, toolchain
 from imgbuild_forge.order import Account, Order
 
 # ninja follows this with the whole command line.
@@ -33,7 +32,11 @@ def main() -> int:
     args = parser.parse_args()
     order = Order.read(args.order)
 
-    project = _unpack(args.order.with_name(order.source), args.work / "source", order.subdirectory)
+    source = args.order.with_name(order.source)
+    try:
+        project = _unpack(source, args.work / "source", order.subdirectory)
+    except ValueError as error:
+        sys.exit(f"{order.source}: {error}")
     (statistics := args.work / "ccache.log").touch()
     env = {
         **os.environ,
@@ -63,7 +66,7 @@ def main() -> int:
 def _unpack(archive: Path, folder: Path, subdirectory: str | None) -> Path:
     """The project is always at one path, since that enters ccache's key."""
     unpacked = folder.with_name("unpacked")
-    shutil.unpack_archive(archive, unpacked)
+    archives.unpack(archive, unpacked)
     (unpacked if subdirectory is not None else next(unpacked.iterdir())).rename(folder)
     return folder / (subdirectory or "")
 

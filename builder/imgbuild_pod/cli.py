@@ -17,19 +17,25 @@ ANYWHERE = {"doctor": doctor, "explain": explain, "run": run, "train": train}
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="imgbuild", description="Tools for a rented pod.")
-    return dispatch(parser, {**ANYWHERE, "start": start, "setup": setup}, argv)
+    commands = {**ANYWHERE, "start": start, "setup": setup}
+    add_commands(parser, commands)
+    return dispatch(parser, commands, argv)
 
 
-def dispatch(
-    parser: argparse.ArgumentParser, commands: Mapping[str, ModuleType], argv: Sequence[str] | None
-) -> int:
-    """A command is a module with `configure` and `run`. Every failure is caught here."""
+def add_commands(parser: argparse.ArgumentParser, commands: Mapping[str, ModuleType]) -> None:
+    """A command is a module with `configure` and `run`."""
     choices = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
     for name, module in commands.items():
         summary = module.__doc__
         module.configure(
             choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         )
+
+
+def dispatch(
+    parser: argparse.ArgumentParser, commands: Mapping[str, ModuleType], argv: Sequence[str] | None
+) -> int:
+    """Every failure is caught here."""
     args, unknown = parser.parse_known_args(argv)
     if getattr(commands[args.name], "PASSES_ON", False):
         args.passed_on = [word for word in unknown if word != "--"]
@@ -44,7 +50,7 @@ def dispatch(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
-        print(error, file=sys.stderr)
+        print(MachineError.from_system(error), file=sys.stderr)
         return MachineError.exit_status
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)

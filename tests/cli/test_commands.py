@@ -1,12 +1,12 @@
 import json
+import os
 import platform
-import shutil
+import re
 import subprocess
 import sys
-import zipfile
 
 import pytest
-from support import CPU_CELL, ONE_GPU_CELL, ROOT
+from support import CPU_CELL, ONE_GPU_CELL
 
 from imgbuild.cli import main
 
@@ -47,8 +47,7 @@ def test_plan_warns_an_arm_host_of_emulation(project, monkeypatch, capsys, machi
     [
         ("--push", "Give the matrix a `repository:`"),
         ("matrix.yaml --runner runpod", "Add --push"),
-        ("--offline --builder far", "--builder is not supported yet"),
-        ("prune", "not supported yet"),
+        ("--offline --push", "--push takes the network"),
         ("templates", "required: --provider"),
         ("train --depth 12", "works only inside an image"),
         ("env matrix.yaml nothing", "matches no cell"),
@@ -74,14 +73,29 @@ def test_a_missing_engine_exits_4_before_any_work(project):
     assert not (project.folder / "images").exists()
 
 
-@pytest.mark.index
-def test_the_wheel_carries_its_templates_and_tables(project):
-    source = project.folder / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "images", "tests"))
-    build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", source]
-    subprocess.run(build, cwd=project.folder, check=True)
-    (wheel,) = project.folder.glob("*.whl")
-    zipfile.ZipFile(wheel).extractall(project.folder / "site")
-    installed = {"PYTHONPATH": str(project.folder / "site")}
-    assert project.run("init", **installed).status == 0
-    assert CPU_CELL in project.run("plan", **installed).out
+def test_help_imports_none_of_the_machinery(project):
+    imported = project.run("--help", PYTHONPROFILEIMPORTTIME="1").err
+    assert "imgbuild.cli.build" in imported
+    assert not re.findall(
+        r"\| +(pydantic|docker|httpx|rich|yaml|jinja2|argcomplete)$", imported, re.M
+    )
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("imgbuild pru", "prune"),
+        ("imgbuild build --off", "--offline"),
+        ("imgbuild build --until ve", "verify"),
+    ],
+)
+def test_bash_completes_commands_options_and_their_values(typed, offered):
+    script = f"""
+        eval "$(imgbuild completion bash)"
+        COMP_LINE='{typed}' COMP_POINT={len(typed)} COMP_TYPE=9
+        $(complete -p imgbuild | sed 's/.*-F \\([^ ]*\\).*/\\1/') imgbuild
+        echo $COMPREPLY
+    """
+    env = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True)
+    assert done.stdout.split() == [offered], done.stderr

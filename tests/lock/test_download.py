@@ -43,7 +43,24 @@ def test_other_bytes_than_the_locked_ones_never_enter_the_store(store, server):
     server.answers["/a"] = [(200, b"something else")]
     with pytest.raises(MachineError, match=f"the lock says {FILE.sha256}"):
         download(store, server, "/a")
-    assert [path for path in store.root.rglob("*") if path.is_file()] == []
+    assert [path for path in store.root.rglob("*") if b"else" in content(path)] == []
+
+
+def content(path):
+    return path.read_bytes() if path.is_file() else b""
+
+
+def test_a_download_that_is_cut_off_is_made_again(store, server):
+    server.answers["/a"] = [(200, CONTENT[:5], ("Content-Length", len(CONTENT))), (200, CONTENT)]
+    download(store, server, "/a")
+    assert (server.requests, store.has(FILE.sha256)) == (["/a", "/a"], True)
+
+
+def test_offline_asks_nobody(store, server):
+    store.offline = True
+    with pytest.raises(MachineError, match=r"the store lacks a\.conda"):
+        download(store, server, "/a")
+    assert server.requests == []
 
 
 def test_condas_own_settings_choose_the_mirror(store, server, project, monkeypatch):

@@ -1,5 +1,13 @@
 """Against the real indexes. Only metadata is fetched."""
 
+import hashlib
+import io
+import os
+import signal
+import socket
+import zipfile
+from pathlib import Path
+
 import pytest
 from support import ONE_GPU_CELL, commit
 
@@ -134,3 +142,39 @@ def test_a_damaged_lock_is_reported_and_left_alone(project):
     assert result.status == 2
     assert "lock.json is damaged" in result.err
     assert path.read_text() == "<<<<<<< HEAD"
+
+
+@pytest.mark.parametrize("status", [200, 500])
+def test_an_indexs_password_reaches_no_lock_and_no_message(project, server, home, status):
+    wheel = io.BytesIO()
+    with zipfile.ZipFile(wheel, "w") as zipped:
+        zipped.writestr(
+            "own_one-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: own-one\nVersion: 1\n"
+        )
+    file, sha256 = "own_one-1-py3-none-any.whl", hashlib.sha256(wheel.getvalue()).hexdigest()
+    page = f'<a href="/{file}#sha256={sha256}">{file}</a>'.encode()
+    server.answers["/own-one/"] = [(status, page, ("Content-Type", "text/html"))] * 20
+    server.answers[f"/{file}"] = [(200, wheel.getvalue())] * 20
+    project.matrix(ONE_GPU_CELL, "packages: [own-one]")
+    index = server.url.replace("://", "://you:hunter2@")
+    result = project.run("render", "--json", PIP_EXTRA_INDEX_URL=index, UV_HTTP_RETRIES="0")
+
+    assert result.status == (0 if status == 200 else 4), result.err
+    assert any("Authorization" in headers for headers in server.headers)
+    written = [*project.folder.glob("images/*/*"), *home.glob("logs/*/*")]
+    assert "hunter2" not in "".join([result.out, result.err, *map(Path.read_text, written)])
+
+
+def test_a_run_that_is_killed_while_it_resolves_leaves_the_lock_as_it_was(project):
+    locked(project, ONE_GPU_CELL)
+    before = project.lock(CELL)
+    project.matrix(ONE_GPU_CELL, "packages: [einops]")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        index = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        with project.start("lock", under=["setsid"], PIP_INDEX_URL=index) as process:
+            silent.accept()
+            os.killpg(process.pid, signal.SIGKILL)
+    assert project.lock(CELL) == before
+    locked(project, ONE_GPU_CELL, "packages: [einops]")
+    assert "einops" in project.versions(CELL)

@@ -117,8 +117,8 @@ def test_a_removed_tag_comes_back_and_until_gives_none(project, first):
 
 
 def test_a_pass_on_one_device_does_not_stand_for_a_card_that_must_pass(engine, home, first):
-    shop, image = Workshop(engine, Store(home), Progress()), engine.find(first["image"])
-    manifest = gate.read_manifest(shop, image)
+    shop, image = Workshop(Store(home), Progress()), engine.find(first["image"])
+    manifest = gate.read_manifest(shop.engine, image)
     assert gate.smoke(shop, image, manifest).reused
     with pytest.raises(NoDeviceError, match="also asks for NVIDIA A40"):
         gate.smoke(shop, image, replace(manifest, smoke_cards=["NVIDIA A40"]))

@@ -75,7 +75,7 @@ def repository(request, registry):
 
 @pytest.fixture
 def shop(engine, store):
-    return Workshop(engine, store, Progress())
+    return Workshop(store, Progress())
 
 
 @pytest.fixture

@@ -8,8 +8,22 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from imgbuild import __version__
-from imgbuild.cli import build, env, init, lock, plan, pods, render, smoke, templates, wheels
-from imgbuild_pod.cli import ANYWHERE, dispatch
+from imgbuild.cli import (
+    build,
+    completion,
+    env,
+    init,
+    lock,
+    plan,
+    pods,
+    prune,
+    render,
+    schema,
+    smoke,
+    templates,
+    wheels,
+)
+from imgbuild_pod.cli import ANYWHERE, add_commands, dispatch
 
 COMMANDS = {
     "init": init,
@@ -22,9 +36,11 @@ COMMANDS = {
     "pods": pods,
     "wheels": wheels,
     "env": env,
+    "prune": prune,
     **ANYWHERE,
+    "schema": schema,
+    "completion": completion,
 }
-_NOT_YET = ("prune",)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,13 +56,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         "4 this machine lacks something.",
     )
     parser.add_argument("--version", action="version", version=f"imgbuild {__version__}")
+    add_commands(parser, COMMANDS)
+    if "_ARGCOMPLETE" in os.environ:  # a shell is asking
+        from argcomplete import autocomplete
+
+        autocomplete(parser)
     words = list(sys.argv[1:] if argv is None else argv)
     first = words[0] if words else "matrix.yaml"
     if first in (*COMMANDS, "-h", "--help", "--version"):
         return dispatch(parser, COMMANDS, words)
-    if first.isalpha() and not os.path.isfile(first):
-        if first in _NOT_YET:
-            parser.error(f"`imgbuild {first}` is not supported yet.")
-        if close := get_close_matches(first, COMMANDS, n=1):
-            parser.error(f"`{first}` is no command and no file. Did you mean `{close[0]}`?")
+    is_a_word = first.isalpha() and not os.path.isfile(first)
+    if is_a_word and (close := get_close_matches(first, COMMANDS, n=1)):
+        parser.error(f"`{first}` is no command and no file. Did you mean `{close[0]}`?")
     return dispatch(parser, COMMANDS, ["build", *words])

@@ -48,9 +48,12 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def refuse_unsupported(asked: dict[str, object]) -> None:
-    if flags := [flag for flag, given in asked.items() if given]:
-        raise InputError("\n".join(f"{flag} is not supported yet." for flag in flags))
+def add_builder(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--builder",
+        metavar="NAME",
+        help="compile flash-attn and source packages on this buildx builder",
+    )
 
 
 def read_matrix(args: argparse.Namespace) -> tuple[Plan, dict[str, Path]]:

@@ -35,17 +35,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="test and tag the image in the registry, and reuse from it",
     )
-    parser.add_argument("--offline", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("--builder", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--offline", action="store_true", help="use only the store, and fail on what it lacks"
+    )
+    arguments.add_builder(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    arguments.refuse_unsupported(
-        {
-            "--offline": args.offline,
-            "--builder": args.builder,
-        }
-    )
+    if args.offline and args.push:
+        raise InputError("--push takes the network. Leave it out, or --offline.")
     if args.runner != "local" and not args.push:
         raise InputError(f"--runner {args.runner} pulls the image from a registry. Add --push.")
     plan, clones = arguments.read_matrix(args)
@@ -61,6 +59,8 @@ def run(args: argparse.Namespace) -> int:
             warm=args.warm,
             push=args.push,
             runner=runner,
+            offline=args.offline,
+            builder=args.builder,
         ),
     ).run()
     return summarise(outcomes, args.json)

@@ -41,15 +41,18 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _write_starter(matrix: Path) -> None:
+    from imgbuild.matrix import json_schema
     from imgbuild.templating import render
 
-    starter = render("matrix.yaml.j2")
+    starter = render("matrix.yaml.j2", schema=json_schema.FILE)
     matrix.parent.mkdir(parents=True, exist_ok=True)
     try:
         with matrix.open("x", encoding="utf-8") as file:
             file.write(starter)
     except FileExistsError:
         raise InputError(f"{matrix} is already there. Name another file.") from None
+    if not (schema := matrix.with_name(json_schema.FILE)).exists():
+        schema.write_text(json_schema.document(), encoding="utf-8")
     name = shlex.quote(str(matrix))
     print(
         f"Wrote {name}. `imgbuild plan {name}` shows its cells, and `imgbuild {name}` builds them."

@@ -13,6 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_matrix(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where they go")
     parser.add_argument("--no-cache", action="store_true", help="compile every unit again")
+    arguments.add_builder(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     from imgbuild.native.making import Native
     from imgbuild.outcome import exit_status
 
-    outcomes, exported = Native(plan, clones, args.no_cache).export_wheels(args.out)
+    outcomes, exported = Native(plan, clones, args.no_cache, args.builder).export_wheels(args.out)
     if not (exported or exit_status(outcomes)):
         raise InputError("these cells have no flash-attn and no source package, so no wheel.")
     if args.json:

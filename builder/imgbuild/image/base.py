@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from imgbuild.errors import CellError, MachineError
+from imgbuild.files import fingerprint
 from imgbuild.image.engine import Image
 from imgbuild.image.workshop import Workshop
 from imgbuild.lock.formats import BaseLock, DebianPackage, DebianSet, read_lock, write_lock
@@ -35,6 +36,8 @@ class Base:
     image: Image  # under a name that can't move
     digest: str
     debs: DebianSet  # to add to it
+    lock: Path
+    archive: str  # the image in the store, for an engine or a builder that lacks it
 
 
 def lock_path(plan: Plan, base: str) -> Path:
@@ -47,34 +50,54 @@ class Bases:
         self._shop = shop
 
     def lock(self, cell: Cell) -> Base:
+        store = self._shop.store
         if name := os.environ.get("IMGBUILD_BASE"):
             # This machine's own affair: it follows the name, and stays out of images/.
-            here = self._shop.engine.find(name) or self._shop.engine.pull(name)
-            path = self._shop.store.result_path("base", here.id.partition(":")[2])
-            lock = read_lock(path, BaseLock) or BaseLock(digest=here.id)
+            here = self._shop.engine.find(name) or self._pull(name)
+            path = store.result_path("base", here.id.partition(":")[2])
+            lock = store.recall("base", path.stem, BaseLock) or BaseLock(digest=here.id)
         else:
             path = lock_path(self._plan, cell.base)
             locked = read_lock(path, BaseLock)
             here = self._locked(cell.base, locked.digest) if locked else self._newest(cell.base)
             lock = locked or BaseLock(digest=self._shop.engine.digest(here))
         # BuildKit finds a local image only by a plain name, never by its digest.
-        image = self._shop.engine.tag(here, f"imgbuild-base:{lock.digest[7:19]}")
+        image = self._shop.engine.tag(here, _name(lock.digest))
 
         requested = sorted({*ALWAYS, *cell.apt})
         debs = next((known for known in lock.sets if known.requested == requested), None)
         if not debs:
             debs = self._resolve(image, requested)
             write_lock(path, lock.model_copy(update={"sets": [*lock.sets, debs]}))
-        return Base(image, lock.digest, debs)
+        return Base(image, lock.digest, debs, path.resolve(), self._keep(image, lock.digest))
 
     def locate(self, base: Base, debs: list[DebianPackage]) -> dict[str, list[str]]:
         _, lines = self._shop.engine.output(base.image, ["sh", "-c", _ARCHIVES])
         roots = archive_roots(lines, base.debs.locked_at)
         return {deb.sha256: [f"{root}/{quote(deb.path)}" for root in roots] for deb in debs}
 
+    def _pull(self, name: str) -> Image:
+        self._shop.store.require_network(f"pulling {name}")
+        return self._shop.engine.pull(name)
+
+    def _keep(self, image: Image, digest: str) -> str:
+        store, key = self._shop.store, fingerprint(digest)
+        if not (archive := store.recall_file("base-image", key)):
+            with store.scratch() as scratch:
+                self._shop.engine.save(image, scratch / "base.tar")
+                archive = store.add(scratch / "base.tar")
+            store.remember("base-image", key, archive)
+        return archive
+
+    def _kept(self, digest: str) -> Image | None:
+        store, engine = self._shop.store, self._shop.engine
+        if archive := store.recall_file("base-image", fingerprint(digest)):
+            engine.load(store.path(archive))
+        return engine.find(_name(digest)) if archive else None
+
     def _newest(self, name: str) -> Image:
         try:
-            return self._shop.engine.pull(name)
+            return self._pull(name)
         except MachineError:
             if image := self._shop.engine.find(name):  # made here, or the registry is out of reach
                 return image
@@ -86,7 +109,8 @@ class Bases:
             return (
                 self._shop.engine.find(pinned)
                 or self._shop.engine.find(digest)
-                or self._shop.engine.pull(pinned)
+                or self._kept(digest)
+                or self._pull(pinned)
             )
         except MachineError as error:
             raise MachineError(
@@ -94,6 +118,7 @@ class Bases:
             ) from None
 
     def _resolve(self, base: Image, requested: list[str]) -> DebianSet:
+        self._shop.store.require_network("locking the base's Debian packages")
         now = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ")
         proxies = {n: v for n in _PROXIES if (v := os.environ.get(n) or os.environ.get(n.upper()))}
         command = ["sh", "-c", _RESOLVE, "sh", *requested]
@@ -117,6 +142,10 @@ class Bases:
             )
         packages.sort(key=lambda package: package.name)
         return DebianSet(requested=requested, locked_at=now, packages=packages)
+
+
+def _name(digest: str) -> str:
+    return f"imgbuild-base:{digest[7:19]}"
 
 
 def archive_roots(lines: list[str], locked_at: str) -> list[str]:

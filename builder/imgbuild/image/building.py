@@ -7,16 +7,20 @@ from pathlib import Path
 
 from imgbuild.errors import MachineError
 from imgbuild.files import fingerprint
-from imgbuild.image import context, disk, render, sbom
+from imgbuild.image import buildx, context, disk, render, sbom
 from imgbuild.image.base import Base, Bases
-from imgbuild.image.engine import Export, Image
+from imgbuild.image.buildx import Build, Export
+from imgbuild.image.engine import Image
 from imgbuild.image.log import failed_step
 from imgbuild.image.workshop import Workshop
 from imgbuild.lock import conda, wheels
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, Plan
+from imgbuild_forge import archives
 from imgbuild_pod.manifest import Manifest
+
+ENVIRONMENTS, CANDIDATES = OUR_NAMES = ("imgbuild-environment", "imgbuild-candidate")
 
 
 @dataclass(frozen=True)
@@ -57,19 +61,19 @@ class Builder:
         self._bases = Bases(plan, shop)
 
     @cached_property
-    def _base(self) -> Base:
+    def base(self) -> Base:
         return self._bases.lock(self._cell)
 
     @cached_property
     def _environment(self) -> _Recipe:
-        cell, lock, base = self._cell, self._lock, self._base.image.name
-        files = context.environment_files(cell, lock, self._base.debs)
+        cell, lock, base = self._cell, self._lock, self.base.image.name
+        files = context.environment_files(cell, lock, self.base.debs)
         inputs = fingerprint(base, render.environment_stage(cell, lock), files, cell.compression)
-        name = f"imgbuild-environment:{inputs[:12]}"
+        name = f"{ENVIRONMENTS}:{inputs[:12]}"
         return _Recipe(name, inputs, files, {"BASE": base}, self._gather_environment)
 
     def _gather_environment(self) -> None:
-        shop, cell, lock, base = self._shop, self._cell, self._lock, self._base
+        shop, cell, lock, base = self._shop, self._cell, self._lock, self.base
         room = disk.CUDA_ENVIRONMENT if cell.stack.cuda else disk.CPU_ENVIRONMENT
         disk.require_room(room, shop.store.root, shop.engine, base.image)
         download = partial(fetch, store=shop.store, progress=shop.progress)
@@ -97,59 +101,63 @@ class Builder:
         environment = self.environment().image
         files = self._workload_files(parts)
         inputs = fingerprint(environment.id, self._dockerfile, files, parts.inputs)
-        name = f"imgbuild-candidate:{self._cell.tag.rpartition(':')[2]}-{inputs[:12]}"
+        name = f"{CANDIDATES}:{self._cell.tag.rpartition(':')[2]}-{inputs[:12]}"
         arguments = {"ENVIRONMENT": environment.name, **render.labels(parts.manifest, parts.inputs)}
         return self._image(
             "baked" if parts.caches else "unbaked", _Recipe(name, inputs, files, arguments)
         )
 
-    def export(self, target: str, files: context.Files, folder: Path, log: str) -> None:
+    def export(
+        self, target: str, files: context.Files, folder: Path, log: str, builder: str | None = None
+    ) -> None:
         """Put the files of a throw-away stage in `folder`.
 
         An environment that is no image yet is not made one: compressing it takes minutes.
         """
         environment = self._environment
-        if self._existing(environment):
-            self._run(target, files, {"ENVIRONMENT": environment.name}, folder, log)
-        else:
-            environment.gather()
-            self._run(target, environment.files | files, environment.arguments, folder, log)
+        if not builder and self._existing(environment):
+            self._run(Build(target, folder, {"ENVIRONMENT": environment.name}), files, log)
+            return
+        environment.gather()
+        with self._shop.store.scratch() as base:
+            if builder:
+                archives.unpack(self._shop.store.path(self.base.archive), base)
+            lent = {self.base.image.name: base} if builder else {}
+            build = Build(target, folder, environment.arguments, builder, lent)
+            self._run(build, environment.files | files, log)
 
     def _workload_files(self, parts: Candidate) -> context.Files:
-        base, manifest = self._base, parts.manifest
+        base, manifest = self.base, parts.manifest
         bill = sbom.document(self._cell, self._lock, base.digest, base.debs, parts.wheels, manifest)
         return context.workload_files(manifest, bill, parts.wheels, parts.archives, parts.caches)
 
     def _existing(self, recipe: _Recipe) -> Image | None:
         # The name alone proves nothing: a failed export can leave one behind.
         image = self._shop.engine.find(recipe.name)
-        return image if image and self._shop.recall("image", recipe.inputs) == image.id else None
+        built = self._shop.recall("image", recipe.inputs, str)
+        return image if image and image.id == built else None
 
     def _image(self, target: str, recipe: _Recipe) -> Built:
         if existing := self._existing(recipe):
             return Built(existing, recipe.inputs, reused=True)
         recipe.gather()
         export = Export(recipe.name, self._cell.compression)
-        self._run(target, recipe.files, recipe.arguments, export, f"build-{target}")
+        self._run(Build(target, export, recipe.arguments), recipe.files, f"build-{target}")
         if not (image := self._shop.engine.find(recipe.name)):
             raise MachineError(f"{recipe.name} was built, and the engine doesn't have it.")
         self._shop.remember("image", recipe.inputs, image.id)
         return Built(image, recipe.inputs, reused=False)
 
-    def _run(
-        self,
-        target: str,
-        files: context.Files,
-        arguments: dict[str, str],
-        into: Export | Path,
-        log_name: str,
-    ) -> None:
+    def _run(self, build: Build, files: context.Files, log_name: str) -> None:
         shop = self._shop
         with shop.store.scratch() as folder, shop.log(self._cell.id, log_name) as log:
             context.write({**files, "Dockerfile": self._dockerfile}, folder, shop.store)
-            if shop.engine.build(folder, target, into, arguments, shop.no_cache, log.write):
+            if buildx.run(shop.engine, build, folder, shop.no_cache, log.write):
                 return
-        failure = log.failure(f"building the `{target}` stage failed:", failed_step(log.lines()))
+        shop.engine.require_alive()
+        buildx.require()
+        what = f"building the `{build.target}` stage failed:"
+        failure = log.failure(what, failed_step(log.lines()))
         if "no space left on device" in str(failure).lower():
             raise MachineError(f"the disk is full, and {failure}")
         raise failure

@@ -20,9 +20,12 @@ def require_room(needed: tuple[int, int], store: Path, engine: Engine, base: Ima
     if data and data.stat().st_dev == store.stat().st_dev:
         for_engine += for_store
     require_free(
-        for_store, shutil.disk_usage(store).free, str(store), "Set IMGBUILD_HOME to move it."
+        for_store,
+        shutil.disk_usage(store).free,
+        str(store),
+        "`imgbuild prune` frees some, and IMGBUILD_HOME moves it.",
     )
-    prune = "`docker builder prune` and `docker image prune --all` free some."
+    prune = "`imgbuild prune` and `docker builder prune` free some."
     if data:
         require_free(for_engine, shutil.disk_usage(data).free, str(data), prune)
     elif base:  # in a virtual machine or on another host, only a container can see the disk

@@ -1,4 +1,4 @@
-"""The Docker engine: buildx for building, and the SDK for everything else."""
+"""The Docker engine's images and containers."""
 
 import codecs
 import contextlib
@@ -21,10 +21,12 @@ import docker.types
 import requests
 
 from imgbuild.errors import CellError, MachineError
-from imgbuild.files import EPOCH
+from imgbuild.lock.visits import Visit
 
 PLATFORM = "linux/amd64"
 OLDEST = 23  # the first to have heredocs and RUN --network in its built-in frontend
+
+_OWNER = "imgbuild.owner"
 
 Sink = Callable[[str], None]
 
@@ -39,24 +41,18 @@ class Image:
     id: str
 
 
-@dataclass(frozen=True)
-class Export:
-    """An image to be."""
-
-    name: str
-    compression: str
-
-
 @contextlib.contextmanager
 def _answering() -> Iterator[None]:
     try:
         yield
     except (docker.errors.DockerException, requests.RequestException) as error:
+        if isinstance(error, requests.ConnectionError | requests.exceptions.ChunkedEncodingError):
+            raise MachineError("the Docker engine has stopped. Start it, and run again.") from None
         said = getattr(error, "explanation", None) or error
         raise MachineError(f"the Docker engine failed: {said}") from None
 
 
-def _docker(*arguments: str) -> subprocess.CompletedProcess[str]:
+def docker_command(*arguments: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(["docker", *arguments], capture_output=True, text=True)
 
 
@@ -120,17 +116,21 @@ class Container:
 
 
 class Engine:
-    def __init__(self) -> None:
-        """Connect to the engine that the `docker` command would use, or say what is missing."""
+    def __init__(self, owner: Visit | None = None) -> None:
+        """Connect to the engine that the `docker` command would use, or say what is missing.
+
+        Its containers bear the owner's id, for a later run to remove if this one is killed.
+        """
+        self._owner = owner
         if not shutil.which("docker"):
             raise MachineError("there is no `docker` command. Install Docker, with buildx.")
-        shown = _docker("context", "inspect")
+        shown = docker_command("context", "inspect")
         if shown.returncode:
             raise MachineError(f"Docker's context can't be read: {shown.stderr.strip()}")
         context = json.loads(shown.stdout)[0]
         host = context["Endpoints"]["docker"]["Host"]
         # The builder of this name is the engine's own, which alone can see the engine's images.
-        self._builder: str = context["Name"]
+        self.builder: str = context["Name"]
         self._is_local = host.startswith("unix:")
         try:
             self._client = docker.from_env(
@@ -149,9 +149,9 @@ class Engine:
         if major.isdigit() and int(major) < OLDEST:
             raise MachineError(f"this is Docker {major}, and imgbuild needs {OLDEST} or later.")
 
-    def require_buildx(self) -> None:
-        if _docker("buildx", "version").returncode:
-            raise MachineError("Docker's buildx plugin is missing. Install docker-buildx.")
+    @_answering()
+    def require_alive(self) -> None:
+        self._client.ping()
 
     @property
     def has_classic_store(self) -> bool:
@@ -171,6 +171,33 @@ class Engine:
             return None
 
     @_answering()
+    def images(self, repository: str) -> list[Image]:
+        return [
+            Image(name, listed["Id"])
+            for listed in self._client.api.images(repository)
+            for name in listed["RepoTags"] or ()
+            if name.startswith(f"{repository}:")
+        ]
+
+    def untag(self, name: str) -> bool:
+        """The image goes with its last name. False if a container still has it."""
+        return docker_command("rmi", name).returncode == 0
+
+    def save(self, image: Image, archive: Path) -> None:
+        if (saved := docker_command("save", f"--output={archive}", image.name)).returncode:
+            raise MachineError(f"the engine can't save {image.name}: {saved.stderr.strip()}")
+
+    def load(self, archive: Path) -> None:
+        if (loaded := docker_command("load", "--quiet", f"--input={archive}")).returncode:
+            raise MachineError(f"the engine can't load a stored image: {loaded.stderr.strip()}")
+
+    @_answering()
+    def remove_containers(self, owner: str) -> None:
+        for left in self._client.api.containers(all=True, filters={"label": f"{_OWNER}={owner}"}):
+            with contextlib.suppress(docker.errors.NotFound):
+                self._client.api.remove_container(left["Id"], v=True, force=True)
+
+    @_answering()
     def digest(self, image: Image) -> str:
         """What a registry knows the image by, or its id if none does."""
         known = self._client.images.get(image.id).attrs["RepoDigests"]
@@ -178,7 +205,7 @@ class Engine:
         return str(next(ours, image.id).rpartition("@")[2])
 
     def pull(self, name: str) -> Image:
-        pulled = _docker("pull", "--quiet", f"--platform={PLATFORM}", "--", name)
+        pulled = docker_command("pull", "--quiet", f"--platform={PLATFORM}", "--", name)
         if pulled.returncode or not (image := self.find(name)):
             raise MachineError(f"{name} is not here, and can't be pulled: {pulled.stderr.strip()}")
         return image
@@ -188,56 +215,6 @@ class Engine:
         repository, _, tag = name.rpartition(":")
         self._client.api.tag(image.id, repository, tag, force=True)
         return Image(name, image.id)
-
-    def build(
-        self,
-        context: Path,
-        target: str,
-        into: Export | Path,
-        arguments: Mapping[str, str],
-        no_cache: bool,
-        sink: Sink,
-    ) -> bool:
-        """Build an image, or a stage's files into a folder. False on a failure."""
-        command = [
-            *("docker", "buildx", "build", f"--builder={self._builder}", f"--platform={PLATFORM}"),
-            *("--progress=plain", "--network=none", "--provenance=false"),
-            *(f"--target={target}", f"--output={self._output(into)}"),
-            f"--build-arg=SOURCE_DATE_EPOCH={EPOCH}",
-            *(f"--build-arg={key}={value}" for key, value in arguments.items()),
-            *(["--no-cache"] if no_cache else []),
-            str(context),
-        ]
-        with subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        ) as buildx:
-            assert buildx.stdout
-            try:
-                for line in buildx.stdout:
-                    sink(line.rstrip())
-            except BaseException:
-                buildx.terminate()
-                raise
-        return buildx.returncode == 0
-
-    def _output(self, into: Export | Path) -> str:
-        if isinstance(into, Path):  # the option is a line of CSV
-            return 'type=local,"dest={}"'.format(str(into).replace('"', '""'))
-        if not self.has_classic_store:
-            # Forced, or a layer keeps whichever compression an earlier build gave it.
-            layers = f"compression={into.compression},force-compression=true,oci-mediatypes=true"
-            return f"type=docker,name={into.name},{layers}"
-        if into.compression != "gzip":
-            raise MachineError(
-                f"`compression: {into.compression}` needs Docker's containerd image store, and "
-                "this engine has the classic one."
-            )
-        return f"type=docker,name={into.name}"
 
     @contextlib.contextmanager
     def container(
@@ -263,14 +240,17 @@ class Engine:
                 device_requests=[wanted] if gpus else [],
                 shm_size="8g",  # Docker's 64 MB is too little for torch's data loaders
                 log_config=docker.types.LogConfig(type="json-file"),
-                labels={"imgbuild.container": "stage"},
+                labels={_OWNER: self._owner.id if self._owner else ""},
                 use_config_proxy=online,
             )
         try:
             yield Container(handle)
         finally:
-            with contextlib.suppress(docker.errors.DockerException, requests.RequestException):
+            try:
                 handle.remove(force=True, v=True)
+            except (docker.errors.DockerException, requests.RequestException):
+                if self._owner:
+                    self._owner.leave_for_the_next()
 
     def output(self, image: Image, command: Sequence[str], **options: Any) -> tuple[int, list[str]]:
         """The exit status and lines of a short command."""

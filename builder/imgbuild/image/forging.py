@@ -71,9 +71,9 @@ class Forge:
         base = os.environ.get("IMGBUILD_BASE") or self.cell.base
         # Not the whole environment: one more package must not cost hours.
         key = fingerprint(base, torch, lock.toolchain, source, order, context.forge_code())
-        known = shop.recall("wheel", key)
-        if known and shop.store.has(known["sha256"]):
-            return Forged(LockedFile(**known), None)
+        known = shop.recall("wheel", key, LockedFile)
+        if known and shop.store.has(known.sha256):
+            return Forged(known, None)
 
         name = source.sdist.name
         shop.progress.say(f"  compiling {name} {order.flash_attn or source.sdist.version}")
@@ -81,14 +81,14 @@ class Forge:
         self.locker.fetch_source(self.cell, lock, source, shop.progress)
         files = context.forge_files(lock, source, replace(order, most_jobs=self._most_jobs()))
         with shop.store.scratch() as out:
-            self.builder.export("wheel", files, out, log=f"compile-{name}")
+            self.builder.export("wheel", files, out, f"compile-{name}", shop.compile_on)
             (made,) = out.glob("*.whl")
             account = Account(**json.loads((out / "account.json").read_bytes()))
             version = str(parse_wheel_filename(made.name)[1])
             wheel = LockedFile(
                 name=name, version=version, file=made.name, sha256=shop.store.add(made)
             )
-        shop.remember("wheel", key, wheel.model_dump())
+        shop.remember("wheel", key, wheel)
         shop.progress.say(
             f"  compiled {len(account.compiled)} files and reused {len(account.cached)}, "
             f"in {account.cpu_seconds} CPU s"
@@ -103,4 +103,5 @@ class Forge:
         asked = os.environ.get("MAX_JOBS")
         if asked and not (asked.isdecimal() and int(asked)):
             raise InputError(f"MAX_JOBS is `{asked}`, and must be a number above 0.")
-        return int(asked) if asked else jobs.affordable() if self.shop.engine.data_folder else None
+        is_here = self.shop.engine.data_folder and not self.shop.compile_on
+        return int(asked) if asked else jobs.affordable() if is_here else None

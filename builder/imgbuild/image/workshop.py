@@ -1,14 +1,17 @@
 """What every stage that touches an image works with."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any, Protocol
+
+from filelock import FileLock
+from pydantic_core import to_jsonable_python
 
 from imgbuild.image.devices import Hardware
 from imgbuild.image.engine import Engine
 from imgbuild.image.log import Log, open_log
-from imgbuild.lock.store import Store
+from imgbuild.lock.store import Result, Store
 from imgbuild.progress import Progress
 
 # The stages whose results are worth sharing, and the field of each that names its file.
@@ -26,14 +29,14 @@ class Shelf(Protocol):
 class Workshop:
     def __init__(
         self,
-        engine: Engine | None,
         store: Store,
         progress: Progress,
         no_cache: bool = False,
         shelf: Shelf | None = None,
+        compile_on: str | None = None,
     ) -> None:
-        """With no engine, it connects to one only if a stage turns out to need it."""
-        self._engine = engine
+        self._visit = store.visit
+        self.compile_on = compile_on  # a buildx builder, in place of the engine's own
         self.store = store
         self.progress = progress
         self.no_cache = no_cache
@@ -42,34 +45,48 @@ class Workshop:
 
     @cached_property
     def engine(self) -> Engine:
-        if self._engine:
-            return self._engine
-        engine = Engine()
-        engine.require_buildx()
-        return engine
+        """Connected to only if a stage turns out to need it."""
+        return Engine(owner=self._visit)
 
     @cached_property
     def hardware(self) -> Hardware:
         return Hardware(self.engine)
 
-    def recall(self, stage: str, key: str) -> Any:
+    @contextmanager
+    def turn(self, cell: str) -> Iterator[None]:
+        """One run at a time works on a cell. The next then finds its results, and whole logs."""
+        lock = FileLock(self.store.logs / cell / "turn.lock")
+        try:
+            lock.acquire(blocking=False)
+        except TimeoutError:
+            self.progress.say("  waiting for another imgbuild that is at work on this cell")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def recall(self, stage: str, key: str, shape: type[Result]) -> Result | None:
         """Under --no-cache, cells still share what this very run has made."""
         if self.no_cache and (stage, key) not in self._made_now:
             return None
-        result = self.store.recall(stage, key)
+        result = self.store.recall(stage, key, shape)
         if not (self._shelf and stage in _SHARED) or (stage, key) in self._made_now:
             return result
         if shared := self._shelf.get(stage, key):  # so that all machines go on from the same one
             self.store.remember(stage, key, shared)
-        elif result and self.store.has(result[_SHARED[stage]]):
+            return self.store.recall(stage, key, shape)
+        if result and self.store.has(getattr(result, _SHARED[stage])):
             self.remember(stage, key, result)
-        return shared or result
+        return result
 
-    def remember(self, stage: str, key: str, result: Any) -> None:
+    def remember(self, stage: str, key: str, result: object) -> None:
         self._made_now.add((stage, key))
         self.store.remember(stage, key, result)
         if self._shelf and stage in _SHARED:
-            self._shelf.put(stage, key, result, [result[_SHARED[stage]]])
+            self._shelf.put(
+                stage, key, to_jsonable_python(result), [getattr(result, _SHARED[stage])]
+            )
 
     def log(self, cell: str, name: str) -> AbstractContextManager[Log]:
         return open_log(self.store.logs / cell / f"{name}.log", self.progress)

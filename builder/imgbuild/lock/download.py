@@ -34,6 +34,8 @@ def fetch(
     missing = [file for file in files if not store.has(file.sha256)]
     if not missing:
         return
+    others = f" and {len(missing) - 1} more" if missing[1:] else ""
+    store.require_network(f"the store lacks {missing[0].file}{others}, and downloading")
     addresses = locate(missing)
     with _client() as client, store.scratch() as scratch:
         for number, file in enumerate(missing, 1):

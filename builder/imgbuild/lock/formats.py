@@ -1,6 +1,7 @@
 """The lock files. They name files and hashes but never hosts, so that any mirror will do."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -99,6 +100,15 @@ class BaseLock(Locked):
 
 
 Lock = TypeVar("Lock", CellLock, BaseLock)
+
+
+def hashes_in(part: object) -> Iterator[str]:
+    """Those of all the files that a lock names."""
+    if isinstance(part, LockedFile):
+        yield part.sha256
+    elif isinstance(part, Locked | list):
+        for inner in part if isinstance(part, list) else vars(part).values():
+            yield from hashes_in(inner)
 
 
 def read_lock(path: Path, kind: type[Lock]) -> Lock | None:

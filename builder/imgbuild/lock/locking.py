@@ -68,6 +68,7 @@ class Locker:
         """The cell's lock, and whether it was already there."""
         if not self._upgrade and (current := self.current(cell)):
             return current, True
+        self._store.require_network("its lock is missing or out of date, and locking")
         old = None if self._upgrade else read_lock(self.path(cell), CellLock)
         commits = {w.name: self._commit(w, w.ref, old) for w in cell.workloads if w.ref}
         conda_inputs, wheel_inputs = _conda_inputs(cell), self._wheel_inputs(cell, commits)

@@ -13,7 +13,7 @@ import yaml
 
 from imgbuild.errors import MachineError
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@|(?<=/)t/[\w-]+/")
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@|(?<=/)t/[\w-]+/")
 
 
 def redacted(text: str) -> str:

@@ -1,6 +1,5 @@
 """Locks the packages that are built from source: an sdist or a commit, and what builds it."""
 
-import shutil
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +20,7 @@ from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Workload
 from imgbuild.matrix.requirements import GitAddress, git_address
 from imgbuild.progress import Progress
+from imgbuild_forge import archives
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,7 @@ class SourcePackages:
         return found
 
     def unpack(self, checkout: Checkout, folder: Path) -> Path:
-        """The archive is imgbuild's own, with no member that leaves it."""
-        shutil.unpack_archive(self._store.path(checkout.sha256), folder / checkout.name, "tar")
+        archives.unpack(self._store.path(checkout.sha256), folder / checkout.name)
         return folder / checkout.name / checkout.address.subdirectory
 
     def lock_checkout(self, cell: Cell, checkout: Checkout) -> Source:

@@ -41,6 +41,7 @@ class Sources:
             self._packed[key] = (
                 self._pack_commit(workload, commit) if commit else self._pack_folder(workload)
             )
+        self._store.used.add(self._packed[key])
         return self._packed[key]
 
     def _folder(self, workload: Workload) -> Path | None:
@@ -60,9 +61,8 @@ class Sources:
 
     def _pack_commit(self, workload: Workload, commit: str) -> str:
         key = fingerprint(commit, NEVER)
-        known = self._store.recall("source", key)
-        if known and self._store.has(known):
-            return str(known)
+        if known := self._store.recall_file("source", key):
+            return known
         with self._repository(workload, commit) as (repository, _), self._store.scratch() as tree:
             if re.search(r"^160000 ", git(repository, "ls-tree", "-r", commit), re.MULTILINE):
                 raise InputError(
@@ -85,6 +85,7 @@ class Sources:
             repository = self._folder(workload)
             names = [ref, f"origin/{ref}"]
             if not repository:
+                self._store.require_network(f"fetching {redacted(workload.source)}")
                 repository, names = scratch, [_fetch(workload.source, ref, scratch)]
             for name in names:
                 try:

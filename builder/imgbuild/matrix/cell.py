@@ -137,5 +137,9 @@ class Plan:
 
     @property
     def images(self) -> Path:
-        """Where Dockerfiles and locks are written."""
-        return self.file.parent / "images"
+        return images_beside(self.file)
+
+
+def images_beside(matrix: Path) -> Path:
+    """Where Dockerfiles and locks are written."""
+    return matrix.parent / "images"

@@ -10,11 +10,11 @@ from typing import Any
 import yaml
 
 from imgbuild.errors import InputError
+from imgbuild.matrix.parsing import parse
 
 Place = tuple[str | int, ...]
 
-MOST_VALUES = 500_000
-DEEPEST = 30
+MOST_SHOWN = 50
 
 
 class _Mapping(dict[str, Any]):
@@ -40,19 +40,13 @@ class Document:
         self.name = name
         self._problems: set[tuple[int, str]] = set()
         self._dropped: list[Place] = []
-        self._values = 0
-        try:
-            root = yaml.compose(content, yaml.SafeLoader)
-        except yaml.YAMLError as error:
-            raise InputError(f"{name}:{_syntax_error(error, content)}") from None
-        except RecursionError:
-            raise InputError(f"{name}:1: this is nested more than {DEEPEST} levels deep.") from None
+        root = parse(name, content)
         if not isinstance(root, yaml.MappingNode):
             raise InputError(
                 f"{name}:1: expected keys such as `version:` and `matrix:`. "
                 "`imgbuild init` writes a file to start from."
             )
-        self.data: dict[str, Any] = self._convert(root, 0)
+        self.data: dict[str, Any] = self._convert(root)
 
     def complain(self, place: Place, message: str) -> None:
         one_line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
@@ -62,7 +56,9 @@ class Document:
         """Raise all the problems at once."""
         if self._problems:
             found = sorted(self._problems)
-            raise InputError("\n".join(f"{self.name}:{line}: {text}" for line, text in found))
+            lines = [f"{self.name}:{line}: {text}" for line, text in found[:MOST_SHOWN]]
+            more = [f"and {len(found) - MOST_SHOWN:,} more."] if found[MOST_SHOWN:] else []
+            raise InputError("\n".join([*lines, *more]))
 
     def reach(self, place: Place) -> Place:
         """The longest start of `place` that is in the file."""
@@ -100,27 +96,21 @@ class Document:
             value = value[step]
         return trail
 
-    def _convert(self, node: yaml.Node, depth: int) -> Any:
-        self._values += 1
-        if depth > DEEPEST or self._values > MOST_VALUES:
-            raise InputError(
-                f"{self.name}:{_line_of(node)}: with its aliases expanded, this is nested more "
-                f"than {DEEPEST} levels deep or has more than {MOST_VALUES:,} values."
-            )
+    def _convert(self, node: yaml.Node) -> Any:
         if isinstance(node, yaml.MappingNode):
-            return self._convert_mapping(node, depth + 1)
+            return self._convert_mapping(node)
         if isinstance(node, yaml.SequenceNode):
-            sequence = _Sequence(self._convert(item, depth + 1) for item in node.value)
+            sequence = _Sequence(self._convert(item) for item in node.value)
             sequence.lines = [_line_of(item) for item in node.value]
             return sequence
         return None if node.tag.endswith(":null") else node.value
 
-    def _convert_mapping(self, node: yaml.MappingNode, depth: int) -> _Mapping:
+    def _convert_mapping(self, node: yaml.MappingNode) -> _Mapping:
         mapping = _Mapping()
         mapping.lines = {}
         merged = []
         for key, child in node.value:
-            line, value = _line_of(key), self._convert(child, depth)
+            line, value = _line_of(key), self._convert(child)
             if key.tag.endswith(":merge"):
                 others = value if isinstance(value, list) else [value]
                 merged += [other for other in others if isinstance(other, _Mapping)]
@@ -144,21 +134,3 @@ class Document:
 
 def _line_of(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
-
-
-def _syntax_error(error: yaml.YAMLError, content: bytes) -> str:
-    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
-        return "1: this is not UTF-8 or UTF-16 text. Save it as UTF-8."
-    line, problem = error.problem_mark.line + 1, str(error.problem)
-    if "'\\t'" in problem:
-        return f"{line}: YAML allows no tab here. Use spaces."
-    for number, text in enumerate(content.splitlines()[:line], 1):
-        if "\N{NO-BREAK SPACE}".encode() in text.partition(b"#")[0]:
-            return (
-                f"{number}: this has a no-break space, as text copied from a page can. Retype it."
-            )
-    if "alias" in f"{error.context} {problem}":
-        return f"{line}: {problem}. A value that starts with * needs quotes."
-    began = error.context_mark
-    context = f" ({error.context} that starts on line {began.line + 1})" if began else ""
-    return f"{line}: this is not valid YAML: {problem}{context}."

@@ -28,10 +28,42 @@ class Candidate:
 
 def axis_values(axes: Axes, tables: Compatibility) -> dict[str, list[str]]:
     values = {axis: getattr(axes, axis) for axis in AXES}
-    return values | {"torch": [tables.release(torch) for torch in axes.torch]}
+    return values | {"torch": [_release(torch, tables) for torch in axes.torch]}
+
+
+def require_few_enough(document: Document) -> None:
+    """Judged on the file as it was typed, since even checking its values takes time."""
+    if not isinstance(matrix := document.data.get("matrix"), dict):
+        return
+    counts = {key: len(value) for key, value in matrix.items() if isinstance(value, list)}
+    product = math.prod(counts.get(axis) or 1 for axis in AXES) if matrix.keys() & AXES else 0
+    if (cells := product + counts.get("include", 0)) > MOST_CELLS:
+        message = f"the axes and `include` make {cells:,} cells, and {MOST_CELLS:,} is the most."
+        document.complain(("matrix",), message)
+        document.check()
+
+
+def _release(torch: str, tables: Compatibility) -> str:
+    return tables.release(torch.partition("+")[0])
+
+
+def _implied_cuda(torches: list[str]) -> list[str]:
+    """`2.9.1+cu128` says its own."""
+    return [f"{b[:-1]}.{b[-1]}" for torch in torches if (b := torch.partition("+cu")[2])]
+
+
+def _check_build(typed: str, stacks: list[Stack], place: Place, document: Document) -> None:
+    release, _, build = typed.partition("+")
+    if other := next((stack for stack in stacks if build and stack.build != build), None):
+        document.complain(
+            place,
+            f"`{typed}` contradicts the cell {other.id}. "
+            f"Write {release}: `cuda` and `arch` choose the build.",
+        )
 
 
 def expand(product: Product, tables: Compatibility, document: Document) -> list[Candidate]:
+    product = product.model_copy(update={"cuda": product.cuda or _implied_cuda(product.torch)[:1]})
     stacks = _product(product, tables, document)
     excluded: set[Stack] = set()
     for index, exclusion in enumerate(product.exclude):
@@ -42,6 +74,10 @@ def expand(product: Product, tables: Compatibility, document: Document) -> list[
             document.complain(("matrix", "exclude", index), message)
         excluded.update(matched if wanted else ())
     kept = [Candidate(stack) for stack in stacks if stack not in excluded]
+    for index, typed in enumerate(product.torch):
+        if "+" in typed:
+            its = [c.stack for c in kept if c.stack.torch == _release(typed, tables)]
+            _check_build(typed, its, ("matrix", "torch", index), document)
     return [*kept, *_included(product, tables, document)]
 
 
@@ -53,9 +89,6 @@ def _product(product: Product, tables: Compatibility, document: Document) -> lis
     missing = [f"`{axis}`" for axis in AXES if not values[axis] and (axis != "cuda" or needs_cuda)]
     if missing and not document.lost("matrix"):
         document.complain(("matrix",), f"`matrix` needs a value for {listing(missing)}.")
-    if math.prod(len(axis) or 1 for axis in values.values()) > MOST_CELLS:
-        document.complain(("matrix",), f"the axes make more than {MOST_CELLS:,} combinations.")
-        document.check()
     combinations = itertools.product(*(values[axis] or [""] for axis in AXES))
     stacks = (
         Stack(python, None if arch == "cpu" else cuda, torch, arch)
@@ -68,10 +101,13 @@ def _product(product: Product, tables: Compatibility, document: Document) -> lis
 def _included(product: Product, tables: Compatibility, document: Document) -> Iterator[Candidate]:
     for index, include in enumerate(product.include):
         place = ("matrix", "include", index)
+        cuda = include.cuda or next(iter(_implied_cuda([include.torch])), None)
         if include.arch == "cpu" and include.cuda:
             document.complain((*place, "cuda"), "`arch: cpu` takes no `cuda`. Remove it.")
-        elif include.arch == "cpu" or include.cuda:
-            stack = Stack(include.python, include.cuda, tables.release(include.torch), include.arch)
+        elif include.arch == "cpu" or cuda:
+            torch, cuda = _release(include.torch, tables), None if include.arch == "cpu" else cuda
+            stack = Stack(include.python, cuda, torch, include.arch)
+            _check_build(include.torch, [stack], (*place, "torch"), document)
             yield Candidate(stack, place, include)
         elif not document.lost("cuda"):
             document.complain(place, f"`arch: {include.arch}` needs a `cuda` version.")

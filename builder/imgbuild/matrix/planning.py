@@ -9,8 +9,9 @@ from imgbuild.errors import InputError
 from imgbuild.matrix.cell import Cell, Plan, Skipped
 from imgbuild.matrix.compatibility import Compatibility, Objection
 from imgbuild.matrix.document import Document, Place, listing
-from imgbuild.matrix.expansion import Candidate, axis_values, expand
+from imgbuild.matrix.expansion import Candidate, axis_values, expand, require_few_enough
 from imgbuild.matrix.layers import Layer, origin
+from imgbuild.matrix.parsing import MOST_BYTES
 from imgbuild.matrix.schema import MatrixFile
 from imgbuild.matrix.settings import CellMaker
 from imgbuild.matrix.validation import validate
@@ -18,7 +19,8 @@ from imgbuild.matrix.validation import validate
 
 def load_plan(path: Path) -> Plan:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
     except FileNotFoundError:
         raise InputError(f"there is no {path}. `imgbuild init` writes one.") from None
     except OSError as error:
@@ -61,6 +63,7 @@ class _Planner:
     def __init__(self, path: Path, document: Document) -> None:
         self._path = path
         self._document = document
+        require_few_enough(document)
         self._file = validate(document, MatrixFile)
         self._tables = Compatibility(self._file.compatibility)
         self._maker = CellMaker(self._file, path.parent, self._tables, document)

@@ -1,6 +1,5 @@
 """Reads requirements: one PEP 508 line, or a pip requirements file."""
 
-import codecs
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -8,6 +7,8 @@ from dataclasses import dataclass
 from urllib.parse import parse_qs, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
+
+from imgbuild.matrix.parsing import DEEPEST, MOST_BYTES, text_of
 
 Reader = Callable[[str], bytes | None]
 
@@ -24,8 +25,14 @@ class GitAddress:
     subdirectory: str
 
 
-def lines(entry: str, read: Reader, within: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+def lines(entry: str, read: Reader) -> Iterator[tuple[str, str]]:
     """What `entry` asks for with every `-r` followed, each with its `file:line: ` if it has one."""
+    return _followed(entry, read, (), set())
+
+
+def _followed(
+    entry: str, read: Reader, within: tuple[str, ...], seen: set[str]
+) -> Iterator[tuple[str, str]]:
     include = _INCLUDE.fullmatch(entry.strip())
     if not include:
         yield "", entry.strip()
@@ -34,23 +41,33 @@ def lines(entry: str, read: Reader, within: tuple[str, ...] = ()) -> Iterator[tu
     file = posixpath.normpath(posixpath.join(folder, include[1].strip("'\"")))
     if file in within:
         raise ValueError(f"{file} includes itself.")
+    if len(within) == DEEPEST:
+        raise ValueError(f"{file} is more than {DEEPEST} includes deep.")
+    if file in seen:
+        return
+    seen.add(file)
     content = read(file)
     if content is None:
         raise ValueError(f"there is no requirements file {file}.")
+    if len(content) > MOST_BYTES:
+        raise ValueError(f"{file} is over {MOST_BYTES // 2**20} MiB, the most for requirements.")
     for number, line in _logical_lines(content):
-        for place, found in lines(line, read, (*within, file)):
+        for place, found in _followed(line, read, (*within, file), seen):
             yield place or f"{file}:{number}: ", found
 
 
 def parse(line: str) -> Requirement:
     if line.startswith("-"):
-        raise ValueError(f"`{line}` is a pip option. Indexes follow pip's own settings.")
+        option = re.split(r"[\s=]|(?<=^-\w)", line)[0]  # its value can hold a token
+        raise ValueError(f"`{option}` is a pip option. Indexes follow pip's own settings.")
     try:
         requirement = Requirement(_named_first(line))
-    except InvalidRequirement:
+    except (InvalidRequirement, RecursionError):
         if "://" in line:  # never repeated, since a URL can hold a token
             raise ValueError(_BY_URL) from None
         raise ValueError(f"`{line}` is not a requirement such as `einops>=0.8`.") from None
+    if not str(requirement).isprintable():  # a marker or a URL could start another line
+        raise ValueError(f"the requirement for {requirement.name} is not a single line of text.")
     if requirement.url:
         git_address(requirement.url)
     return requirement
@@ -75,8 +92,7 @@ def _named_first(line: str) -> str:
 
 
 def _logical_lines(content: bytes) -> Iterator[tuple[int, str]]:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    text = text_of(content, errors="replace")
     pending = ""
     for number, physical in enumerate([*text.splitlines(), ""], 1):
         pending += re.sub(r"(^|\s)#.*", "", physical).rstrip()

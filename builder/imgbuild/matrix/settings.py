@@ -13,6 +13,7 @@ from imgbuild.matrix.compatibility import Compatibility
 from imgbuild.matrix.document import Document, Place
 from imgbuild.matrix.expansion import Candidate
 from imgbuild.matrix.layers import Layer, flatten, origin
+from imgbuild.matrix.parsing import MOST_BYTES
 from imgbuild.matrix.schema import MatrixFile, Settings
 
 # Docker's limit, less the `-<digest prefix>` of the tag that never moves.
@@ -174,7 +175,10 @@ class CellMaker:
 
     def _read(self, name: str) -> bytes | None:
         file = self._folder / name
-        return file.read_bytes() if file.is_file() else None
+        if not file.is_file():
+            return None
+        with file.open("rb") as opened:
+            return opened.read(MOST_BYTES + 1)
 
     def _check_torch_pins(self, stack: Stack, shared: Shared) -> None:
         for package in shared.packages:

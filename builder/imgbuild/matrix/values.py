@@ -42,6 +42,14 @@ def _arch(major: str | None, minor: str | None) -> str:
     return f"sm{major}{minor}" if major else "cpu"
 
 
+def _python(minor: str) -> str:
+    if minor == "1":
+        raise ValueError(
+            "there is no torch for Python 3.1. If 3.10 lost its zero to a formatter, write '3.10'."
+        )
+    return f"3.{minor}"
+
+
 def _as_list(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list) else [value]
 
@@ -84,14 +92,20 @@ Map = Annotated[T, BeforeValidator(lambda value: {} if value is None else value)
 Count = Annotated[int, Field(gt=0)]
 
 Python = Annotated[
-    str, _spelt(r"(?i)(?:py)?(3)\.?(\d+)", "a Python version such as 3.11", "{}.{}".format)
+    str,
+    _spelt(r"(?i)(?:py|cp|python ?)?3\.?(\d\d?)", "a Python version such as 3.11", _python),
 ]
 Cuda = Annotated[
     str,
     _spelt(r"(?i)(?:cu)?(\d\d)\.?(\d)(?:\.\d+)?", "a CUDA version such as 12.8", "{}.{}".format),
 ]
 Torch = Annotated[
-    str, _spelt(r"\d+\.\d+(\.\d+)?", "a torch version such as 2.9.1; `cuda` chooses the build")
+    str,
+    _spelt(
+        r"(?i)v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?(?:\+cpu|\+cu\d{3})?)",
+        "a torch version such as 2.9.1",
+        str.lower,
+    ),
 ]
 Release = Annotated[str, _spelt(r"\d+(\.\d+)*(\.post\d+)?", "a version such as 2.8.3")]
 Dtype = Annotated[

@@ -4,10 +4,11 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from imgbuild.files import fingerprint
-from imgbuild.image import render
+from imgbuild.image import buildx, render
 from imgbuild.image.building import Builder
 from imgbuild.image.forging import Forge, Forged
 from imgbuild.image.workshop import Workshop
+from imgbuild.lock import needs
 from imgbuild.lock.formats import CellLock
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
@@ -19,9 +20,17 @@ from imgbuild.progress import Progress
 
 
 class Native:
-    def __init__(self, plan: Plan, clones: dict[str, Path], no_cache: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        clones: dict[str, Path],
+        no_cache: bool = False,
+        builder: str | None = None,
+    ) -> None:
+        if builder:
+            buildx.require(builder)
         self._plan = plan
-        self._shop = Workshop(None, Store.default(), Progress(), no_cache)
+        self._shop = Workshop(Store.default(), Progress(), no_cache, compile_on=builder)
         store = self._shop.store
         self._locker = Locker(plan, Sources(plan, clones, store), store, upgrade=False)
 
@@ -65,7 +74,8 @@ class Native:
     def _lock_and_forge(self, cell: Cell, outcome: Outcome) -> tuple[CellLock, list[Forged]]:
         with outcome.stage("lock") as stage:
             lock, stage.reused = self._locker.lock(cell)
-        with outcome.stage("build") as stage:
+        noting = needs.noting(self._shop.store, self._locker.path(cell), "wheels")
+        with self._shop.turn(cell.id), outcome.stage("build") as stage, noting:
             builder = Builder(self._shop, self._plan, cell, lock)
             forged = Forge(self._shop, builder, self._locker, cell, lock).wheels()
             stage.reused = not any(each.account for each in forged)

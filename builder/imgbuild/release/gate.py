@@ -6,7 +6,7 @@ from pathlib import Path
 
 from imgbuild.errors import CellError, InputError, NoDeviceError
 from imgbuild.files import fingerprint
-from imgbuild.image.engine import Image
+from imgbuild.image.engine import Engine, Image
 from imgbuild.image.workshop import Workshop
 from imgbuild.matrix.document import listing
 from imgbuild.release import reports
@@ -36,8 +36,8 @@ class GateError(CellError):
         return any(check["missed_cache"] for check in reports.read([self.report])[0]["checks"])
 
 
-def read_manifest(shop: Workshop, image: Image) -> Manifest:
-    with shop.engine.container(image, ["true"]) as container:
+def read_manifest(engine: Engine, image: Image) -> Manifest:
+    with engine.container(image, ["true"]) as container:
         return parse_manifest(image.name, container.read(layout.MANIFEST))
 
 
@@ -57,7 +57,8 @@ def smoke(shop: Workshop, image: Image, manifest: Manifest, runner: Runner | Non
     choices = [[device] for device in devices if device.name in manifest.smoke_cards] or [devices]
     passes, reused = {}, True
     for choice in choices:
-        known = {d: report for d in choice if (report := shop.recall("smoke", _key(image, d)))}
+        stored = {device: shop.recall("smoke", _key(image, device), dict) for device in choice}
+        known = {device: report for device, report in stored.items() if report}
         # A failure must be made good on its own card, and is not outvoted by another.
         failed = [device for device, report in known.items() if not reports.is_pass(report)]
         if known and not failed:

@@ -2,9 +2,11 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from imgbuild.errors import InputError
 from imgbuild.matrix.cell import Cell
 from imgbuild.release.registry.names import Name
 from imgbuild.release.rental.terms import Terms
@@ -31,5 +33,8 @@ def job_matrix(cells: Sequence[Cell], budget: float) -> str:
 
 def workflows(matrix: Path, requirement: str) -> dict[str, str]:
     """By file name. `matrix` is its path in the repository, and `requirement` is for pip."""
+    for text in (matrix.as_posix(), requirement):
+        if not text.isprintable() or re.search(r"\$\{\{|\}\}|^-", text):
+            raise InputError(f"{text!r} can't go in a workflow, where it would not stay text.")
     values = {"matrix": matrix.as_posix(), "requirement": requirement, "budget": Terms.budget}
     return {name: render(f"github/{name}.j2", **values) for name in WORKFLOWS}

@@ -42,7 +42,7 @@ class Release:
     @classmethod
     def recall(cls, store: Store, tag: str) -> "Release | None":
         """What this machine last gave that tag to, in a registry."""
-        return cls.from_document(store.recall("release", fingerprint(tag)))
+        return cls.from_document(store.recall("release", fingerprint(tag), dict))
 
     def to_document(self) -> dict[str, Any]:
         return {

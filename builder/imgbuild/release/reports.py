@@ -45,9 +45,7 @@ def read(paths: Iterable[Path]) -> list[Report]:
 
 
 def stored_for(store: Store, digest: str) -> list[Report]:
-    folder = store.result_path("smoke", "").parent
-    every = (store.recall("smoke", path.stem) for path in sorted(folder.glob("*.json")))
-    return [report for report in every if report and report["digest"] == digest]
+    return [report for report in store.recall_all("smoke", dict) if report.get("digest") == digest]
 
 
 def describe(report: Report) -> list[str]:

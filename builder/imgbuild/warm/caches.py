@@ -2,7 +2,6 @@
 
 import tarfile
 from dataclasses import dataclass, replace
-from typing import Any
 
 import imgbuild_pod
 from imgbuild.files import fingerprint
@@ -35,6 +34,14 @@ class Warmed:
     reused: bool
 
 
+@dataclass(frozen=True)
+class _Result:
+    cache: str  # the hash of an archive in the store
+    graphs: int
+    command: str | None
+    peak_mib: int | None
+
+
 def warm(
     shop: Workshop,
     software: str,
@@ -56,14 +63,15 @@ def warm(
             key = fingerprint(
                 software, ours, manifest.env, source, run.within(batch), slot.device, stand_in
             )
-            result = shop.recall("warm", key)
-            if not (result and shop.store.has(result["cache"])):
+            result = shop.recall("warm", key, _Result)
+            if not (result and shop.store.has(result.cache)):
                 shop.progress.say(f"  warming {run.id} on {slot}")
                 result, reused = _warm_one(shop, unbaked, manifest, run, slot, null, batch), False
                 shop.remember("warm", key, result)
-            archives.append(result.pop("cache"))
+            archives.append(result.cache)
             made_on = "null-device" if slot.null else "device"
-            entries.append(Warm(run.id, slot.device, slot.gpu_count, made_on=made_on, **result))
+            facts = {name: value for name, value in vars(result).items() if name != "cache"}
+            entries.append(Warm(run.id, slot.device, slot.gpu_count, made_on=made_on, **facts))
         caches[run.id] = joined(shop.store, archives)
     return Warmed(entries, caches, reused)
 
@@ -92,7 +100,7 @@ def _warm_one(
     slot: Slot,
     null: NullDevice,
     batch: int | None,
-) -> dict[str, Any]:
+) -> _Result:
     with shop.store.scratch() as scratch:
         cache = scratch / "cache.tar"
         library = null.archive if slot.null else None
@@ -100,12 +108,10 @@ def _warm_one(
         if not outcome.passed:
             raise outcome.failure()
         (check,) = outcome.checks
-        return {
-            "cache": shop.store.add(cache),
-            "graphs": check.graphs,
-            "command": check.command,
-            "peak_mib": check.figures.get("peak_mib"),
-        }
+        peak = check.figures.get("peak_mib")
+        return _Result(
+            shop.store.add(cache), check.graphs, check.command, round(peak) if peak else None
+        )
 
 
 def _card_caches() -> tarfile.TarInfo:

@@ -21,7 +21,7 @@ class NullDevice:
     def archive(self) -> Path:
         """To be unpacked in a container, which is thrown away."""
         shop, key = self._shop, fingerprint(self._builder.environment_inputs, self.code)
-        sha256 = shop.recall("null-device", key)
+        sha256 = shop.recall("null-device", key, str)
         if not (sha256 and shop.store.has(sha256)):
             with shop.store.scratch() as scratch:
                 self._builder.export(

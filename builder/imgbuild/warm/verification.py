@@ -1,7 +1,6 @@
 """`verify`: what can be known about an image before it meets its device."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from imgbuild.files import fingerprint
 from imgbuild.image.devices import Slot
@@ -10,6 +9,7 @@ from imgbuild.image.examination import examine
 from imgbuild.image.workshop import Workshop
 from imgbuild.warm.null_device import NullDevice
 from imgbuild_pod.manifest import Manifest
+from imgbuild_pod.report import Check
 
 
 def verify(
@@ -20,12 +20,12 @@ def verify(
     places: Sequence[Slot | None] = slots
     for slot in places or [None]:
         key = fingerprint(image.id, slot and (slot.device, slot.gpu_count, slot.null))
-        if not shop.recall("verify", key):
+        if not shop.recall("verify", key, list[Check]):
             runs = [run for run in manifest.runs if slot and slot.takes(run)]
             library = null.archive if slot and slot.null else None
             outcome = examine(shop, image, manifest, "verify", runs, slot, library)
             if not outcome.passed:
                 raise outcome.failure()
-            shop.remember("verify", key, [asdict(check) for check in outcome.checks])
+            shop.remember("verify", key, outcome.checks)
             reused = False
     return reused

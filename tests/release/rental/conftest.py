@@ -26,7 +26,7 @@ def provider(cloud, patience):
 def smoke(cloud, provider, store, image, patience):
     def run(terms=None, **changes):
         runner = RentedRunner(provider, terms or Terms(), store)
-        shop = Workshop(None, store, patience.progress)
+        shop = Workshop(store, patience.progress)
         return reports.read(gate.smoke(shop, image, a_gpu_manifest(**changes), runner).reports)
 
     yield run

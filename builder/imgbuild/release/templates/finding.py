@@ -4,9 +4,7 @@ from functools import cache
 
 from imgbuild.errors import MachineError
 from imgbuild.image.engine import Engine
-from imgbuild.image.workshop import Workshop
 from imgbuild.lock.store import Store
-from imgbuild.progress import Progress
 from imgbuild.release import gate, reports
 from imgbuild.release.patience import Patience
 from imgbuild.release.pushed import Pushed
@@ -31,7 +29,7 @@ def _in_engine(tag: str, store: Store) -> Release | None:
         return None
     if not (found := reports.stored_for(store, image.id)):
         return None
-    manifest = gate.read_manifest(Workshop(engine, store, Progress()), image)
+    manifest = gate.read_manifest(engine, image)
     as_if_pushed = Pushed(tag, image.id, image.id, 0, unpacked_bytes(image))
     return Release(as_if_pushed, manifest, found)
 

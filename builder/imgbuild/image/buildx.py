@@ -1,0 +1,87 @@
+"""Builds a stage of a Dockerfile with `docker buildx`, which the Docker SDK can't do."""
+
+import json
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from imgbuild.errors import InputError, MachineError
+from imgbuild.files import EPOCH
+from imgbuild.image.engine import PLATFORM, Engine, Sink, docker_command
+
+
+@dataclass(frozen=True)
+class Export:
+    """An image to be."""
+
+    name: str
+    compression: str
+
+
+@dataclass(frozen=True)
+class Build:
+    target: str
+    into: Export | Path  # an image, or a folder for the stage's files
+    arguments: Mapping[str, str]
+    builder: str | None = None  # in place of the engine's own
+    # By name, the folders that hold the images which that builder can't see.
+    lent: Mapping[str, Path] = field(default_factory=dict)
+
+
+def require(builder: str | None = None) -> None:
+    if docker_command("buildx", "version").returncode:
+        raise MachineError("Docker's buildx plugin is missing. Install docker-buildx.")
+    if builder and docker_command("buildx", "inspect", "--", builder).returncode:
+        raise InputError(f"--builder {builder}: `docker buildx ls` has no such builder.")
+
+
+def run(engine: Engine, build: Build, context: Path, no_cache: bool, sink: Sink) -> bool:
+    """False on a failure."""
+    command = [
+        *("docker", "buildx", "build", f"--builder={build.builder or engine.builder}"),
+        *(f"--platform={PLATFORM}", "--progress=plain", "--network=none", "--provenance=false"),
+        *(f"--target={build.target}", f"--output={_output(engine, build.into)}"),
+        f"--build-arg=SOURCE_DATE_EPOCH={EPOCH}",
+        *(f"--build-arg={key}={value}" for key, value in build.arguments.items()),
+        *(f"--build-context={name}={_layout(folder)}" for name, folder in build.lent.items()),
+        *(["--no-cache"] if no_cache else []),
+        str(context),
+    ]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    ) as buildx:
+        assert buildx.stdout
+        try:
+            for line in buildx.stdout:
+                sink(line.rstrip())
+        except BaseException:
+            buildx.terminate()
+            raise
+    return buildx.returncode == 0
+
+
+def _layout(folder: Path) -> str:
+    if not (index := folder / "index.json").exists():
+        raise MachineError("--builder needs Docker 25 or later, which saves images as OCI layouts.")
+    return f"oci-layout://{folder}@{json.loads(index.read_bytes())['manifests'][0]['digest']}"
+
+
+def _output(engine: Engine, into: Export | Path) -> str:
+    if isinstance(into, Path):  # the option is a line of CSV
+        return 'type=local,"dest={}"'.format(str(into).replace('"', '""'))
+    if not engine.has_classic_store:
+        # Forced, or a layer keeps whichever compression an earlier build gave it.
+        layers = f"compression={into.compression},force-compression=true,oci-mediatypes=true"
+        return f"type=docker,name={into.name},{layers}"
+    if into.compression != "gzip":
+        raise MachineError(
+            f"`compression: {into.compression}` needs Docker's containerd image store, and "
+            "this engine has the classic one."
+        )
+    return f"type=docker,name={into.name}"
