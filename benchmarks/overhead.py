@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 MATRIX = """
@@ -29,21 +30,31 @@ compatibility:
 """
 
 
+def imgbuild(*arguments: str) -> bytes:
+    command = [sys.executable, "-m", "imgbuild", *arguments]
+    return subprocess.run(command, capture_output=True, check=True).stdout
+
+
 def timed(*arguments: str) -> tuple[float, list[dict]]:
     """The median of five whole processes, and the cells that they printed."""
     seconds = []
     for _ in range(5):
         started = time.perf_counter()
-        command = [sys.executable, "-m", "imgbuild", *arguments, "--json"]
-        done = subprocess.run(command, capture_output=True, check=True)
+        printed = imgbuild(*arguments, "--json")
         seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds), json.loads(done.stdout)["cells"]
+    return statistics.median(seconds), json.loads(printed)["cells"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", nargs=argparse.REMAINDER, help="arguments of a finished build")
     args = parser.parse_args()
+
+    helping = min(timeit.repeat(lambda: imgbuild("--help"), number=1, repeat=5))
+    bare = min(
+        timeit.repeat(lambda: subprocess.run([sys.executable, "-c", ""]), number=1, repeat=5)
+    )
+    print(f"--help: {helping:.2f} s, {helping / bare:.1f}x a Python that does nothing")
 
     smallest = None
     with tempfile.TemporaryDirectory() as folder:

@@ -1,16 +1,20 @@
-"""Times an image's workloads with the baked cache, against the same image with none.
+"""Times an image's workloads from `docker run` to the first training step, and to their end.
 
-Each run is in a fresh, offline container, with an empty environment. The cold one has an empty
-cache and torch's own defaults, precompiled headers included, as a plain `pip install torch` would.
+Each run is in a fresh, offline container, with an empty environment and its data in place. The cold
+one has an empty cache and torch's own defaults, precompiled headers included, as a plain
+`pip install torch` would. The floor has compilation switched off.
 A CUDA image runs on the null device where none of its cards is here.
 """
 
 import argparse
 import json
+import re
+import subprocess
 import sys
 import tarfile
 import tempfile
-from dataclasses import asdict, fields, replace
+import time
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 import imgbuild_forge
@@ -26,12 +30,15 @@ from imgbuild_forge.null_device import NullCard
 from imgbuild_pod import layout
 from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.manifest import Manifest, Run
+from imgbuild_pod.trial import LOSS
 
 COLD = {
     **{name: f"/tmp/cold/{folder}" for name, folder in CACHE_VARIABLES.items()},
     "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "1",
     "TORCHINDUCTOR_CPP_DYNAMIC_THREADS": "0",
 }
+FLOOR = {"TORCHDYNAMO_DISABLE": "1"}
+GO = "imgbuild: the clock starts"
 
 IN_THE_IMAGE = f"""
 import json, pathlib, subprocess, sys
@@ -51,17 +58,31 @@ if null:
     build(pathlib.Path("/mnt/null"))
 subprocess.run(run.prepare or "", shell=True, cwd=folder, env=environment(run, null), check=True)
 before = cpu_seconds()
+print("{GO}", flush=True)
 trial = attempt(run, folder, pathlib.Path("{layout.CACHES}"), null, prepare=False)
-if trial.breakage():
+if trial.finished.failure or (trial.breakage() and "TORCHDYNAMO_DISABLE" not in run.env):
     sys.exit(trial.breakage())
 print(trial.finished.seconds, cpu_seconds() - before, trial.count("hit"), trial.count("miss"))
 """
 
 
-def measure(engine: Engine, image: Image, run: Run, slot: Slot, label: str) -> tuple[float, float]:
+@dataclass(frozen=True)
+class Timing:
+    first_step: float
+    cpu: float
+
+
+def start_up(image: Image) -> float:
+    """The container and the image's entrypoint, which `measure` goes around to make its data."""
+    started = time.perf_counter()
+    subprocess.run(["docker", "run", "--rm", "--network=none", image.id, "true"], check=True)
+    return time.perf_counter() - started
+
+
+def measure(engine: Engine, image: Image, run: Run, slot: Slot, label: str) -> Timing:
     null = slot.null.environment("/mnt/null", slot.gpu_count) if slot.null else {}
     command = ["python", "-c", IN_THE_IMAGE, json.dumps(asdict(run)), json.dumps(null)]
-    lines: list[str] = []
+    lines: list[tuple[float, str]] = []
     with (
         tempfile.NamedTemporaryFile() as forge,
         engine.container(image, command, slot.gpus, env={"PYTHONPATH": "/mnt"}) as container,
@@ -69,12 +90,16 @@ def measure(engine: Engine, image: Image, run: Run, slot: Slot, label: str) -> t
         with tarfile.open(forge.name, "w") as tar:
             tar.add(Path(imgbuild_forge.__file__).parent, "imgbuild_forge")
         container.unpack(Path(forge.name), "/mnt")
-        if container.run(lines.append, timeout=2 * run.timeout):
-            sys.exit("\n".join(lines[-20:]))
-    seconds, cpu, hits, misses = map(float, lines[-1].split())
+        if container.run(lambda line: lines.append((time.perf_counter(), line)), 2 * run.timeout):
+            sys.exit("\n".join(line for _, line in lines[-20:]))
+    began = next(at for at, line in lines if line == GO)
+    steps = (at for at, line in lines if at > began and re.search(run.loss_pattern or LOSS, line))
+    first_step = start_up(image) + (next(steps, None) or sys.exit("it printed no loss")) - began
+    seconds, cpu, hits, misses = map(float, lines[-1][1].split())
     graphs = f"{hits:.0f} graphs hit, {misses:.0f} compiled"
-    print(f"  {label:5} {seconds:6.1f} s, {cpu:5.1f} CPU s  ({graphs})", flush=True)
-    return seconds, cpu
+    whole = f"whole run {seconds:.1f} s, {cpu:.0f} CPU s"
+    print(f"  {label:5} {first_step:6.1f} s  ({whole}; {graphs})", flush=True)
+    return Timing(first_step, cpu)
 
 
 def on_the_null_device(manifest: Manifest) -> Slot:
@@ -107,12 +132,16 @@ def main() -> None:
         run = replace(
             warmed, command=args.command or warmed.command, prepare=args.prepare or warmed.prepare
         )
-        print(f"`{run.command}`, start to finish, on {slot}:", flush=True)
-        cold, cold_cpu = measure(shop.engine, image, replace(run, env=run.env | COLD), slot, "cold")
-        baked, baked_cpu = measure(shop.engine, image, run, slot, "baked")
+        print(f"`{run.command}`, to its first step, on {slot}:", flush=True)
+        cold = measure(shop.engine, image, replace(run, env=run.env | COLD), slot, "cold")
+        baked = measure(shop.engine, image, run, slot, "baked")
+        # Uncompiled, the same batch takes more memory.
+        roomy = replace(slot, null=slot.null and replace(slot.null, memory_gib=1000))
+        floor = measure(shop.engine, image, replace(run, env=run.env | FLOOR), roomy, "floor")
         print(
-            f"  {cold / baked:.1f} times as fast with the baked cache, "
-            f"in {baked_cpu / cold_cpu:.0%} of the CPU time"
+            f"  baked is {cold.first_step / baked.first_step:.1f} times as fast as cold, "
+            f"in {baked.cpu / cold.cpu:.0%} of its CPU time, "
+            f"and takes {baked.first_step / floor.first_step:.1f} times the floor"
         )
 
 

@@ -228,8 +228,9 @@ def test_any_file_gives_cells_or_errors_with_lines(tmp_path_factory, axes, rest)
 @pytest.mark.parametrize(
     "page",
     [
-        "README.md",
-        *(f"docs/{name}.md" for name in ("matrix", "flash-attn", "nanochat", "packages")),
+        str(page.relative_to(ROOT))
+        for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+        if "```yaml" in page.read_text()
     ],
 )
 def test_every_matrix_in_the_manual_plans(project, page):

@@ -7,6 +7,10 @@ import uuid
 import pytest
 from support import CPU_CELL, docker, tags_of
 
+from imgbuild.progress import Progress
+from imgbuild.release.patience import Patience
+from imgbuild.release.registry.publisher import Publisher
+
 pytestmark = pytest.mark.engine
 
 
@@ -39,3 +43,24 @@ def test_a_new_machine_builds_and_warms_nothing_that_the_registry_has(
     workbench.matrix(settings, "smoke: {commands: ['true']}")
     changed = workbench.run("--push", "--until", "warm")
     assert (changed.status, "warming" in changed.err) == (0, False)
+
+
+@pytest.mark.full
+def test_zstd_is_for_every_layer_and_the_manifest_is_still_found(workbench, registry, store):
+    repository = f"{registry}/llm-{uuid.uuid4().hex[:8]}"
+    workbench.matrix(f"""
+        repository: {repository}
+        matrix: {{python: 3.11, torch: 2.13.0, arch: cpu}}
+        packages: [numpy]
+        compression: zstd
+    """)
+    result = workbench.run("--push", "--json")
+    assert result.status == 0, result.err
+    docker("rmi", "--force", *set(tags_of(repository).values()), check=True)
+
+    publisher = Publisher(repository, store, Patience(Progress()))
+    layers = publisher.repository.get(f"t-{CPU_CELL}").fields["layers"]
+    assert {layer["mediaType"] for layer in layers} == {
+        "application/vnd.oci.image.layer.v1.tar+zstd"
+    }
+    assert publisher.adopt(result.cell["tags"][0])[1].cell == CPU_CELL

@@ -1,10 +1,15 @@
 """An sdist in C and a git requirement, in an image and then in an environment with no Docker."""
 
 import json
+import os
 import shutil
+import socket
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
+from loopback import Relay
 from support import CPU_CELL, commit, docker
 
 from imgbuild_pod import layout
@@ -147,3 +152,34 @@ def test_an_export_is_what_pip_and_conda_read(project, prefix):
     assert {spec.replace("=", "-") for spec in conda["dependencies"][:-2]} == installed
     pip = [prefix / "bin/python", "-m", "pip", "install", "--no-index", "--require-hashes"]
     subprocess.run([*pip, "--dry-run", "-r", "requirements.txt"], cwd=folder, check=True)
+
+
+@pytest.mark.full
+def test_another_builder_compiles_the_same_wheels(project, image, tmp_path, monkeypatch):
+    def buildkit():
+        near, far = socket.socketpair()
+        subprocess.Popen(["docker", "buildx", "dial-stdio"], stdin=far, stdout=far)
+        return near
+
+    def export(*options):
+        result = project.run("wheels", "--out=out", "--json", *options)
+        assert result.status == 0, result.err
+        return [wheel["sha256"] for wheel in json.loads(result.out)["wheels"]]
+
+    own = export()
+    monkeypatch.setenv("BUILDX_CONFIG", str(tmp_path))
+    assert "no such builder" in project.run("wheels", "--out=out", "--builder=far").err
+    with tempfile.TemporaryDirectory() as folder:
+        relay = Relay(f"{folder}/socket", buildkit)
+        docker(
+            "buildx",
+            "create",
+            "--name=far",
+            "--driver=remote",
+            f"unix://{folder}/socket",
+            check=True,
+        )
+        assert export("--builder=far", "--no-cache") == own
+        relay.cut()
+    (log,) = Path(os.environ["IMGBUILD_HOME"]).glob("logs/*/compile-speedy.log")
+    assert '"far" instance using remote driver' in log.read_text()

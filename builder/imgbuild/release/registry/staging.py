@@ -4,6 +4,8 @@ import re
 import subprocess
 import tarfile
 
+import zstandard
+
 from imgbuild.errors import InputError, MachineError
 from imgbuild.image.engine import Engine, Image
 from imgbuild.lock.store import Store
@@ -52,10 +54,12 @@ def manifest_text(repository: Repository, entry: Entry, store: Store) -> str | N
         for layer in reversed(small):
             repository.download(layer["digest"], scratch / "layer")
             try:
-                with tarfile.open(scratch / "layer") as tar:
-                    if file := tar.extractfile(layout.MANIFEST.lstrip("/")):
-                        return file.read().decode()
-            except (KeyError, tarfile.TarError):
+                opener = zstandard.open if layer["mediaType"].endswith("zstd") else open
+                with opener(scratch / "layer", "rb") as raw, tarfile.open(None, "r|*", raw) as tar:
+                    for member in (m for m in tar if f"/{m.name}" == layout.MANIFEST):
+                        if file := tar.extractfile(member):
+                            return file.read().decode()
+            except (tarfile.TarError, zstandard.ZstdError):
                 continue
     return None
 
