@@ -75,7 +75,7 @@ def test_the_cells_torch_wins_and_the_rest_follow_the_workloads_own_lock(project
         ]
         """,
     )
-    overruled, bumped = locked(project, ONE_GPU_CELL, MINE).cell["notes"]
+    overruled, bumped = locked(project, ONE_GPU_CELL, MINE, "gpus: A40").cell["notes"]
     assert project.versions(CELL).items() >= {
         ("torch", "2.9.1"),
         ("triton", "3.5.1"),

@@ -76,7 +76,7 @@ def test_a_run_killed_in_each_stage_is_resumed_and_cleared_up(project, home):
 
 def test_ctrl_c_leaves_no_container_and_an_engine_that_stops_is_named(project, home):
     before = set(owners(home))
-    process = project.start()
+    process = project.start(under=["env", "--default-signal=INT"])  # a background job ignores it
     after("warm", process)
     ours = set(owners(home)) - before
     wait_for(lambda: containers(ours))
