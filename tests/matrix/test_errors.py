@@ -129,6 +129,7 @@ def test_a_url_that_cannot_be_locked_is_refused_and_never_repeated(project, sett
         ("overrides: [{select: *-sm86}]", "starts with * needs quotes"),
         ("\tapt: htop", "no tab"),
         ("apt:\N{NO-BREAK SPACE}htop\nbase: debian", "no-break space"),
+        ("```", "Markdown's fence"),
         ("base:", "`base` has no value"),
         ("env: &loop {A: *loop}", "nested more than"),
     ],

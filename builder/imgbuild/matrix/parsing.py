@@ -90,6 +90,8 @@ def _syntax_error(error: yaml.YAMLError, text: str) -> str:
     if "tab" in problem or (len(lines) == line and lines[-1].lstrip(" -").startswith("\t")):
         return f"{line}: YAML allows no tab here. Use spaces."
     for number, typed in enumerate(lines, 1):
+        if typed.startswith("```"):
+            return f"{number}: this is Markdown's fence, copied with the text. Remove it."
         if "\N{NO-BREAK SPACE}" in typed.partition("#")[0]:
             return (
                 f"{number}: this has a no-break space, as text copied from a page can. Retype it."
