@@ -11,7 +11,7 @@ def layers(image: str) -> dict[str, int]:
     sizes, listed = {}, []
     with (
         subprocess.Popen(["docker", "save", image], stdout=subprocess.PIPE) as saving,
-        tarfile.open(fileobj=saving.stdout, mode="r|", bufsize=2**20) as tar,
+        tarfile.open(fileobj=saving.stdout, mode="r|") as tar,
     ):
         for member in tar:
             sizes[member.name] = member.size

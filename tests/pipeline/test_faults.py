@@ -50,6 +50,7 @@ def assert_recovers(project, **env):
     return result.cell
 
 
+@pytest.mark.full
 def test_a_run_killed_in_each_stage_is_resumed_and_cleared_up(project, home):
     with project.file.open("a") as file:
         file.write("workloads: {tiny: {source: tiny, command: python train.py fine}}")
@@ -112,6 +113,7 @@ def test_two_runs_at_once_take_turns_and_do_the_work_once(project):
     assert waiting.cell["digest"] == working.cell["digest"]
 
 
+@pytest.mark.full
 def test_a_damaged_store_is_made_good(project, home):
     digest = assert_recovers(project)["digest"]
     results = sorted(home.glob("store-v1/results/*/*.json"))

@@ -8,7 +8,7 @@ from support import CPU_CELL, ROOT, docker, output, started, wait_for
 
 from imgbuild_pod import layout
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.full]
 
 PROJECT = '[project]\nname = "tinygpt"\nversion = "1"\ndependencies = ["numpy", "torch==2.9.1"]\n'
 TRAIN = "imgbuild train --ignore disk --save model.pt"
