@@ -24,7 +24,7 @@ FILES = {
     "1,000 includes": lambda: includes(1_000),
     "10,000 includes": lambda: includes(10_000),
     "10,001 includes": lambda: includes(10_001),
-    "24,000 includes": lambda: includes(24_000),
+    "22,000 includes": lambda: includes(22_000),
     "a billion combinations": lambda: "matrix: {python: L, torch: L, arch: L}".replace(
         "L", str([1] * 1000)
     ),

@@ -13,8 +13,8 @@ PAST = {
     "size": ("#" * MOST_BYTES, "at most 4 MiB"),
     "nesting": ("a: " + "[" * 10**6, "more than 30 levels"),
     "nested aliases": (TOWER, "more than 30 levels"),
-    "expansion": (LAUGHS, "more than 250,000 keys and values"),
-    "long text": (f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 100}]", "more than 250,000"),
+    "expansion": (LAUGHS, "more than 200,000 keys and values"),
+    "long text": (f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 100}]", "more than 200,000"),
     "axes": (f"matrix: {{python: {[1] * 101}, torch: {[1] * 100}}}", "10,100 cells"),
     "includes": (f"matrix: {{include: {[{}] * (MOST_CELLS + 1)}}}", "10,001 cells"),
 }

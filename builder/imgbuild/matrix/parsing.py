@@ -8,7 +8,7 @@ import yaml
 from imgbuild.errors import InputError
 
 MOST_BYTES = 4 * 2**20
-MOST_VALUES = 250_000
+MOST_VALUES = 200_000
 DEEPEST = 30
 _LETTERS_A_VALUE = 100  # so that many aliases of one long text count for what they cost
 

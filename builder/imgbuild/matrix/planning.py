@@ -1,5 +1,6 @@
 """Reads a matrix file into a plan, or reports everything that is wrong with it."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -25,7 +26,13 @@ def load_plan(path: Path) -> Plan:
         raise InputError(f"there is no {path}. `imgbuild init` writes one.") from None
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror}.") from None
-    return _Planner(path, Document(str(path), content)).plan()
+    was_collecting = gc.isenabled()
+    gc.disable()  # a large file is many objects and no garbage: looking for it doubles the time
+    try:
+        return _Planner(path, Document(str(path), content)).plan()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def select(plan: Plan, only: Sequence[str], skip: Sequence[str]) -> Plan:
