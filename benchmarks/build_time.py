@@ -13,8 +13,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from sizes import describe, layers
-
 from imgbuild.image.base import ALWAYS
 from imgbuild.lock import wheels
 from imgbuild.lock.download import fetch
@@ -74,13 +72,12 @@ def main() -> None:
 
         options = ("--no-cache", "--network=host", "--provenance=false", f"--tag={BASELINE}")
         plain, _ = timed(folder, "docker", "buildx", "build", *options, ".")
-        print(f"a plain Dockerfile: {plain:.0f} s\n  {describe(BASELINE, layers(BASELINE))}")
+        print(f"a plain Dockerfile: {plain:.0f} s")
         timed(folder, "docker", "rmi", BASELINE)
         shutil.rmtree(folder / "wheels")
 
         ours, cells = imgbuild(folder, "--no-cache", "--until=build")
         print(f"imgbuild, {len(cells)} archs: {ours:.0f} s, {ours / plain:.2f} times that")
-        print(f"  {describe(cells[0]['id'], layers(cells[0]['image']))}")
 
         with (folder / "tinygpt/train.py").open("a") as file:
             file.write(f"# edited at {time.time()}\n")
