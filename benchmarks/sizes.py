@@ -2,12 +2,29 @@
 
 import argparse
 import json
+import os
 import subprocess
+import sys
 import tarfile
+
+from imgbuild.image.engine import Engine
+
+BLOBS = "containerd/daemon/io.containerd.content.v1.content/blobs"
 
 
 def layers(image: str) -> dict[str, int]:
-    """Compressed sizes by digest. With the containerd store, `save` gives what `push` would."""
+    """Compressed sizes by digest. It takes the containerd image store."""
+    engine = Engine()
+    found = engine.find(image) or sys.exit(f"the engine has no {image}")
+    manifest = f"{engine.data_folder}/{BLOBS}/{found.id.replace(':', '/')}"
+    if not os.access(manifest, os.R_OK):
+        return saved_layers(image)
+    with open(manifest) as file:
+        return {layer["digest"]: layer["size"] for layer in json.load(file)["layers"]}
+
+
+def saved_layers(image: str) -> dict[str, int]:
+    """The same from any engine, but in minutes."""
     sizes, listed = {}, []
     with (
         subprocess.Popen(["docker", "save", image], stdout=subprocess.PIPE) as saving,

@@ -17,7 +17,11 @@ pytestmark = pytest.mark.engine
 
 CUDA = """
 matrix: {python: 3.11, cuda: 12.8, torch: 2.9.1, arch: sm86}
-flash_attn: {version: 2.8.3, head_dims: 128, dtypes: bf16, disable: [dropout, alibi, softcap]}
+flash_attn:
+  version: 2.8.3
+  head_dims: 128
+  dtypes: bf16
+  disable: [dropout, alibi, softcap, local, backward]
 """
 CPU = "matrix: {python: 3.11, torch: 2.13.0, arch: cpu}\n"
 STALE_BYTECODE = f"""
