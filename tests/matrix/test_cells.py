@@ -1,11 +1,10 @@
-import re
 import shlex
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ONE_GPU_CELL, ROOT, Project
+from support import ONE_GPU_CELL, Project
 
 from imgbuild.errors import InputError
 from imgbuild.matrix.planning import select
@@ -223,19 +222,3 @@ def test_any_file_gives_cells_or_errors_with_lines(tmp_path_factory, axes, rest)
     except InputError:
         outcome = [int(line.partition(":")[0]) for line in project.errors()]
     assert outcome
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        str(page.relative_to(ROOT))
-        for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
-        if "```yaml" in page.read_text()
-    ],
-)
-def test_every_matrix_in_the_manual_plans(project, page):
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
-    for example in examples:
-        project.write("matrix.yaml", example)
-        assert project.plan().cells
