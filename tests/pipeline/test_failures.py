@@ -32,6 +32,7 @@ FAULTS = {
     "mislabelled": ({"torch": "2.12.0"}, "verify", "torch is 2.13.0, and the tag says 2.12.0"),
     "uninstallable": ({"packages": ["numpy", "hollow"]}, "build", "`hollow==1`"),
 }
+SLOW = ("vanishes", "diverges", "hangs")
 
 
 def cell_id(variant):
@@ -61,12 +62,17 @@ def result(workbench):
             "hollow-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: hollow\nVersion: 1\n"
         )
     links = f"{os.environ.get('PIP_FIND_LINKS', '')} {workbench.folder}"
-    return workbench.run("--json", PIP_FIND_LINKS=links)
+    return workbench.run("--json", *(f"--skip=*-{name}" for name in SLOW), PIP_FIND_LINKS=links)
 
 
-@pytest.mark.parametrize("variant", FAULTS)
-def test_a_faulty_cell_gets_no_tag_and_is_explained(result, variant):
+@pytest.mark.parametrize(
+    "variant",
+    [pytest.param(name, marks=[pytest.mark.full] if name in SLOW else []) for name in FAULTS],
+)
+def test_a_faulty_cell_gets_no_tag_and_is_explained(workbench, result, variant):
     _, stage, said = FAULTS[variant]
+    if variant in SLOW:
+        result = workbench.run("--json", f"--only=*-{variant}")
     cell = result.cells[cell_id(variant)]
     assert (cell["status"], cell["tags"], cell["stages"][-1]["name"]) == ("failed", [], stage)
     assert said in cell["reason"]

@@ -105,6 +105,7 @@ def test_ctrl_c_leaves_no_container_and_an_engine_that_stops_is_named(project, h
     assert not containers(ours, "--all")
 
 
+@pytest.mark.full
 def test_two_runs_at_once_take_turns_and_do_the_work_once(project):
     results = [finished(process) for process in [project.start("--json") for _ in range(2)]]
     waiting, working = sorted(results, key=lambda result: "waiting for another" not in result.err)
@@ -161,6 +162,7 @@ def test_a_full_disk_is_named_and_spoils_no_lock(project, small_disk, home):
     assert project.run("lock", small_disk / "matrix.yaml").status == 0
 
 
+@pytest.mark.full
 def test_prune_frees_only_what_no_lock_refers_to(project, home, tmp_path):
     env = {"IMGBUILD_HOME": str(with_the_same_downloads(home, tmp_path))}
     old = project.run("--until=build", "--json", **env).cell["image"]

@@ -117,6 +117,7 @@ def test_a_pod_stays_up_whatever_fails_and_stops_when_told(image):
         assert docker("wait", pod).stdout == "0\n"
 
 
+@pytest.mark.full
 def test_the_image_works_under_an_arbitrary_user(image):
     trained = inside(image, TRAIN, "--user=12345:54321")
     assert trained.returncode == 0, trained.stderr
@@ -125,6 +126,7 @@ def test_the_image_works_under_an_arbitrary_user(image):
         assert "No blocker was found" in output(pod)
 
 
+@pytest.mark.full
 def test_misses_are_counted_on_a_pod_that_has_no_hook(image):
     site = f"{layout.PREFIX}/lib/python3.11/site-packages"
     trained = inside(image, f"rm {layout.MANIFEST} {site}/imgbuild.pth && {TRAIN}")

@@ -34,26 +34,34 @@ for source in pathlib.Path("{layout.PREFIX}").glob("lib/*/site-packages/[ti]*/*.
 
 
 @pytest.fixture(
-    scope="module", params=[CPU, pytest.param(CUDA, marks=pytest.mark.full)], ids=["cpu", "cuda"]
+    scope="module",
+    params=[
+        # .ci/run has made the first build of this environment, as `quickstart --no-cache`.
+        pytest.param((CPU, []), id="cpu"),
+        pytest.param((CUDA, ["--no-cache"]), id="cuda", marks=pytest.mark.full),
+    ],
 )
 def builds(request, engine, tmp_path_factory):
+    cell, at_first = request.param
     first, second = (Project(tmp_path_factory.mktemp("a") / name) for name in ("one", "et après"))
     shutil.copytree(ROOT / "examples/tinygpt", first.folder / "tinygpt")
     first.matrix(
-        request.param,
+        cell,
         f"repository: imgbuild-test-{uuid.uuid4().hex[:8]}\n",
         "workloads: {tinygpt: {source: tinygpt, command: python train.py}}",
     )
     first.start_from_the_shipped_lock(CPU_CELL)
-    build = ("--no-cache", "--until=build", "--json")
-    result = first.run(*build)
+    build = ("--until=build", "--json")
+    result = first.run(*build, *at_first)
     assert result.status == 0, result.err
     layers = layers_of(result.cell["image"])
 
     shutil.copytree(first.folder, second.folder, copy_function=shutil.copyfile)
     cut_off = ["unshare", "--net"] if os.geteuid() == 0 else []
     private = ["sh", "-c", 'umask 077 && exec "$@"', "sh"]
-    again = second.run(*build, "--offline", under=[*cut_off, *private], TZ="Asia/Tokyo")
+    again = second.run(
+        *build, "--no-cache", "--offline", under=[*cut_off, *private], TZ="Asia/Tokyo"
+    )
     assert again.status == 0, again.err
     assert not again.cell["stages"][-1]["reused"]
     yield first, result.cell, layers, again.cell

@@ -176,12 +176,14 @@ def test_the_cache_hits_for_another_user_and_thread_count(first):
     assert "missed the cache" not in said
 
 
+@pytest.mark.full
 def test_a_processor_with_fewer_features_starts_cold_and_says_so(first):
     counts, said = counted(first["image"], "ATEN_CPU_CAPABILITY=default")
     assert counts == {"hit": 0, "miss": 1}
     assert "is compiling, most likely because of ATEN_CPU_CAPABILITY" in said
 
 
+@pytest.mark.full
 def test_adding_a_run_warms_only_that_run(project):
     write_matrix(project, f"extra: {TRAIN}, tiny: {TRAIN}")
     result = project.run("--until", "warm")
@@ -192,7 +194,11 @@ def test_adding_a_run_warms_only_that_run(project):
 
 
 @pytest.mark.parametrize(
-    ("removed", "said"), [("", "missed the cache"), (".so", "hit every graph, yet compiled")]
+    ("removed", "said"),
+    [
+        ("", "missed the cache"),
+        pytest.param(".so", "hit every graph, yet compiled", marks=pytest.mark.full),
+    ],
 )
 def test_a_cache_that_lost_files_earns_no_tag_and_moves_none(project, home, removed, said):
     before, store = given_tags(project), Store(home)
@@ -215,6 +221,7 @@ def test_a_cache_that_lost_files_earns_no_tag_and_moves_none(project, home, remo
     assert given_tags(project) == before
 
 
+@pytest.mark.full
 def test_smoke_gates_an_image_with_no_matrix(project, first):
     docker("rmi", f"{project.repository}:newest", check=True)
     project.file.unlink()
@@ -227,7 +234,7 @@ def test_smoke_gates_an_image_with_no_matrix(project, first):
 @pytest.mark.parametrize(
     ("change", "status", "said"),
     [
-        (f"rm -r {layout.CACHES}/*", 1, "missed the cache"),
+        pytest.param(f"rm -r {layout.CACHES}/*", 1, "missed the cache", marks=pytest.mark.full),
         ("pip uninstall --yes numpy", 1, "numpy is missing, and the lock says"),
         (
             f"rm {layout.PREFIX}/lib/python3.11/site-packages/imgbuild_pod/stages.py",
