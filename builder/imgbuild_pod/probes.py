@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import io
 import os
 import platform
 import sys
 import tempfile
 from collections.abc import Callable
 from importlib import metadata
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +124,8 @@ def compiler(manifest: Manifest) -> str:
             return (x.sin() * x + 1).softmax(-1)
 
         values = torch.linspace(-3, 3, 4096).reshape(64, 64)
-        result = torch.compile(function, fullgraph=True)(values.to(_place(manifest)))
+        with redirect_stderr(io.StringIO()):  # this miss is meant, so the image need not warn of it
+            result = torch.compile(function, fullgraph=True)(values.to(_place(manifest)))
         expected = function(values.double()).float()
         torch.testing.assert_close(result.cpu(), expected, rtol=1e-4, atol=1e-6)
         if not any(Path(empty).rglob("*.cubin" if manifest.cuda else "*.so")):

@@ -101,6 +101,12 @@ def test_a_pass_gives_three_tags_to_the_tested_digest(project, first):
     )
 
 
+def test_the_log_of_a_pass_tells_of_no_miss(first, home):
+    log = (home / "logs" / CPU_CELL / "smoke.log").read_text()
+    assert "[pass] compiler" in log
+    assert "missed the cache" not in log
+
+
 def test_an_unchanged_run_reuses_every_stage(project, first):
     again = project.run("--json").cell
     assert [stage["reused"] for stage in again["stages"]] == [True] * 7
