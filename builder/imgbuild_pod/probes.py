@@ -13,8 +13,8 @@ import platform
 import sys
 import tempfile
 from collections.abc import Callable
-from importlib import metadata
 from contextlib import redirect_stderr
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
