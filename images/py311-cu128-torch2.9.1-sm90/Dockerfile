@@ -29,28 +29,28 @@ RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
 RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
     --mount=type=bind,source=wheels/cudnn,target=/wheels \
     . /layer.sh \
-    && unzip -qo '/wheels/*.whl' -d /opt/nvidia \
+    && unzip -qoDD '/wheels/*.whl' -d /opt/nvidia \
     && seal
 
 # cuBLAS.
 RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
     --mount=type=bind,source=wheels/cublas,target=/wheels \
     . /layer.sh \
-    && unzip -qo '/wheels/*.whl' -d /opt/nvidia \
+    && unzip -qoDD '/wheels/*.whl' -d /opt/nvidia \
     && seal
 
 # cuSPARSE and cuSOLVER.
 RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
     --mount=type=bind,source=wheels/solvers,target=/wheels \
     . /layer.sh \
-    && unzip -qo '/wheels/*.whl' -d /opt/nvidia \
+    && unzip -qoDD '/wheels/*.whl' -d /opt/nvidia \
     && seal
 
 # NCCL and the smaller ones.
 RUN --network=none --mount=type=bind,source=layer.sh,target=/layer.sh \
     --mount=type=bind,source=wheels/cuda,target=/wheels \
     . /layer.sh \
-    && unzip -qo '/wheels/*.whl' -d /opt/nvidia \
+    && unzip -qoDD '/wheels/*.whl' -d /opt/nvidia \
     && seal
 
 # Python, with its headers. Then pip installs itself and uv, straight from its wheel.
