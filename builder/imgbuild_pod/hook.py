@@ -47,6 +47,10 @@ def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -
     around_import("nanochat.common", _give_nanochat_a_home)
     if attention.VARIABLE in os.environ:
         attention.install()
+    if layout.NULL_CARD in os.environ:
+        from imgbuild_pod import folding
+
+        folding.install()
 
 
 def _keep_on_the_volume(cache: str) -> None:

@@ -15,6 +15,7 @@ CACHE_VARIABLES = {
     "TRITON_CACHE_DIR": "triton",
     "TORCH_EXTENSIONS_DIR": "extensions",
 }
+NULL_CARD = "IMGBUILD_NULL_NAME"  # set wherever the null device is loaded
 
 # Written when a pod starts.
 SHELL_ENVIRONMENT = "/run/imgbuild/environment.sh"

@@ -13,7 +13,7 @@ from imgbuild_pod.probes import VERDICT
 from imgbuild_pod.process import execute, shell
 from imgbuild_pod.report import Check
 from imgbuild_pod.soak import soak
-from imgbuild_pod.trial import NULL_CARD, Trial, attempt
+from imgbuild_pod.trial import Trial, attempt
 
 PROBE_TIMEOUT = 600
 CACHES = Path(layout.CACHES)
@@ -36,7 +36,7 @@ def anywhere(manifest: Manifest) -> list[str]:
 
 def verify(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
     yield from map(probe, anywhere(manifest))
-    card = null.get(NULL_CARD) or next(iter(cards.present()), None)
+    card = null.get(layout.NULL_CARD) or next(iter(cards.present()), None)
     for trial in _trials([manifest.as_warmed(run, card) for run in runs], null):
         yield trial.check(trial.breakage() or trial.coldness())
 

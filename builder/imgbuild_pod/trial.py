@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from imgbuild_pod import counters, keys, mounts
+from imgbuild_pod.layout import NULL_CARD
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.process import Finished, execute, shell
 from imgbuild_pod.report import Check
 
 COMPILED = {".so", ".o", ".gch", ".cubin", ".ptx"}
-NULL_CARD = "IMGBUILD_NULL_NAME"  # set wherever the null device is loaded
 LOSS = r"""(?i)loss['"]?\s*[:=]?\s*(?:tensor\()?([-+]?(?:nan|inf|\d*\.?\d+(?:e[-+]?\d+)?))\b"""
 _ON_THE_NULL_DEVICE = (
     " on the null device, where every value is garbage and there is no cuDNN. "

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from imgbuild_pod.layout import SYSTEM_PATH
+from imgbuild_pod.layout import NULL_CARD, SYSTEM_PATH
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.report import Check
-from imgbuild_pod.trial import NULL_CARD, Trial, attempt
+from imgbuild_pod.trial import Trial, attempt
 
 # One pass compiles and the next confirms. Graphs that bypass the AOT cache can need a third.
 MOST_PASSES = 4

@@ -19,6 +19,19 @@ held = torch.empty(int(sys.argv[1]) << 30, dtype=torch.uint8, device="cuda")
 options = {"coordinate_descent_tuning": True} if "tune" in sys.argv else {}
 torch.compile(lambda x: x + 1, options=options)(torch.ones(8, device="cuda"))
 """
+# Leaves a byte of its choice in the memory that torch hands out next, and compiles some constants.
+CONSTANTS = """
+import sys, torch
+torch.full([1 << 20], int(sys.argv[1]), dtype=torch.uint8).cuda()
+
+@torch.compile
+def step(x, y):
+    scale = torch.full([], 3.0, device="cuda") * 7 + torch.tensor(0.5, device="cuda")
+    return torch.nn.functional.cross_entropy(x * scale + x * 0, y, ignore_index=-1)
+
+x = torch.empty(64, 16, device="cuda", requires_grad=True)
+step(x, torch.empty(64, dtype=torch.long, device="cuda")).backward()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +72,22 @@ def test_another_card_misses_and_is_named_but_shares_the_kernels(warmed, null_de
     )
     assert trial.check(trial.coldness()).missed_cache
     assert not [name for name in trial.compiled if name.endswith(".cubin")]
+
+
+def test_what_its_memory_holds_is_never_compiled_in(cuda_python, null_device, project):
+    project.write("constants.py", CONSTANTS)
+
+    def kernels(garbage):
+        pod = Pod(project.folder / f"pod-{garbage}", cuda_python)
+        run = pod.run(f"python constants.py {garbage}")
+        trial = pod.attempt(run, A40.environment(null_device, 1), project.folder)
+        assert trial.breakage() is None, trial.finished.lines
+        sources = (file.read_text() for file in pod.cache.rglob("*.py"))
+        return {source for source in sources if "def call(" not in source}
+
+    clean = kernels(0)
+    assert any(" = 21.5\n" in kernel for kernel in clean)
+    assert kernels(65) == clean
 
 
 def test_every_rank_is_warmed_under_torchrun(pod, null_device):

@@ -17,6 +17,7 @@ from imgbuild_pod.manifest import Manifest, Run, Warm
 # The modules that run inside a workload, or around it while it is warmed.
 _SHAPE_A_CACHE = (
     "attention",
+    "folding",
     "hook",
     "layout",
     "nanochat_chats",

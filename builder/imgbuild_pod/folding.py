@@ -1,0 +1,53 @@
+"""Keeps the null device's garbage out of the kernels that are compiled on it.
+
+Inductor folds a graph's constants by computing them on the graph's device and reading them back.
+The null device computes nothing, so whatever its memory held would be compiled in, under a key
+that a real card hits. Here the CPU does those sums, and the results are copied to the device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from imgbuild_pod.importing import around_import
+
+
+def install() -> None:
+    around_import("torch._inductor.fx_passes.joint_graph", _fold_on_the_cpu)
+
+
+def _fold_on_the_cpu(joint_graph: ModuleType, execute: Callable[[], None]) -> None:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class OnTheCpu(TorchDispatchMode):  # type: ignore[misc]
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return _computed(op, args, kwargs or {})
+
+    def on_the_cpu(method: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            with OnTheCpu():
+                return method(*args, **kwargs)
+
+        return wrapped
+
+    execute()
+    folder = joint_graph.UniformValueConstantFolder
+    folder.__init__ = on_the_cpu(folder.__init__)  # which folds products with zero
+    folder.run = on_the_cpu(folder.run)
+
+
+def _computed(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """What a real card would give, with the same devices and aliasing, which shape the graph."""
+    import torch
+    from torch.utils._pytree import tree_leaves, tree_map_only
+
+    places = (getattr(leaf, "device", leaf) for leaf in tree_leaves((args, kwargs)))
+    card = next((p for p in places if isinstance(p, torch.device) and p.type == "cuda"), None)
+    if card is None or op.is_view or op is torch.ops.prims.device_put.default:
+        return op(*args, **kwargs)  # views and copies need no kernel
+    target = kwargs.get("device") or card
+    args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.cpu, (args, kwargs))
+    args, kwargs = tree_map_only(torch.device, lambda _: torch.device("cpu"), (args, kwargs))
+    return tree_map_only(torch.Tensor, lambda result: result.to(target), op(*args, **kwargs))
