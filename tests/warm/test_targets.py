@@ -32,6 +32,24 @@ def test_a_real_card_is_preferred_and_the_flag_is_obeyed(project, mode, a40s, ex
     assert all(bool(slot.gpus) != bool(slot.null) for slot in chosen.slots)
 
 
+@pytest.mark.parametrize(
+    ("a40s", "gib", "expected"),
+    [
+        (0, 7.7, f"{NULL}8 x NVIDIA A40 can take 16 GiB of memory, and the engine has 7.7 GiB"),
+        (0, 16, None),
+        (8, 7.7, None),
+    ],
+)
+def test_simulated_ranks_that_may_not_fit_in_memory_are_pointed_out(project, a40s, gib, expected):
+    workload = "gpus: A40\nworkloads: {nanochat: {depths: 12, gpu_counts: 8}}"
+    (cell,) = project.plan(ONE_GPU_CELL, workload).cells
+    manifest = a_manifest(cuda="12.8", arch="sm86", cards=["NVIDIA A40"], runs=cell.runs)
+    gpus = parse_gpus([f"GPU-{index}, NVIDIA A40, 8.6, 580" for index in range(a40s)])
+    (slot,) = targets.choose(cell, manifest, match_gpus(manifest, gpus), "auto").slots
+    said = targets.crowding(slot, int(gib * 2**30))
+    assert (said and said.partition(". ")[0]) == expected
+
+
 def test_cards_share_a_layer_in_which_each_kernel_is_once(store):
     def archive(*names):
         with store.scratch() as scratch:

@@ -158,6 +158,11 @@ class Engine:
         return "containerd" not in str(self._info.get("DriverStatus"))
 
     @property
+    def memory(self) -> int:
+        """In bytes. In a virtual machine, as under Docker Desktop, that is not this machine's."""
+        return int(self._info["MemTotal"])
+
+    @property
     def data_folder(self) -> Path | None:
         """Where the engine keeps images, if that is on this machine."""
         folder = Path(self._info["DockerRootDir"])

@@ -12,6 +12,7 @@ from imgbuild.image.examination import examine
 from imgbuild.image.workshop import Workshop
 from imgbuild.lock.store import Store
 from imgbuild.warm.null_device import NullDevice
+from imgbuild.warm.targets import crowding
 from imgbuild_pod.manifest import Manifest, Run, Warm
 
 # The modules that run inside a workload, or around it while it is warmed.
@@ -67,6 +68,8 @@ def warm(
             result = shop.recall("warm", key, _Result)
             if not (result and shop.store.has(result.cache)):
                 shop.progress.say(f"  warming {run.id} on {slot}")
+                if shortage := crowding(slot, shop.engine.memory):
+                    shop.progress.say(f"  note: {shortage}")
                 result, reused = _warm_one(shop, unbaked, manifest, run, slot, null, batch), False
                 shop.remember("warm", key, result)
             archives.append(result.cache)

@@ -10,6 +10,9 @@ from imgbuild_pod.manifest import Device, Manifest
 # `null` never takes a real GPU, `device` takes nothing else, and `auto` prefers one.
 Mode = Literal["auto", "null", "device"]
 
+# With its compile workers, for nanochat at depth 24. A small model takes about half.
+_GIB_A_RANK = 2
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -40,3 +43,14 @@ def choose(cell: Cell, manifest: Manifest, here: Match, mode: Mode) -> Targets:
                 why = "`--warm device` was given" if mode == "device" else "see `imgbuild plan`"
                 missed.append(f"{count} x {card} is not here, and can't be simulated ({why})")
     return Targets(slots, missed)
+
+
+def crowding(slot: Slot, memory: int) -> str | None:
+    """Said beforehand: to torchrun, a rank that the kernel kills is a failure like any other."""
+    needed, there = slot.null_count * _GIB_A_RANK, memory / 2**30
+    if needed <= there:
+        return None
+    return (
+        f"{slot} can take {needed} GiB of memory, and the engine has {there:.1f} GiB. "
+        "If a rank is killed, give the engine more, or lower `gpu_counts`."
+    )
