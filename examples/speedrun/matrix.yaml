@@ -8,6 +8,7 @@ flash_attn: {version: 2.8.3, head_dims: [128], dtypes: [bf16], disable: [dropout
 workloads:
   nanochat:
     stages: [base, sft]
+    timeout: 7200 # on two cores, the first pass of eight ranks takes about an hour
     depths:
       - depth: 24
         gpu_counts: [8]
