@@ -3,6 +3,7 @@
 Inductor folds a graph's constants by computing them on the graph's device and reading them back.
 The null device computes nothing, so whatever its memory held would be compiled in, under a key
 that a real card hits. Here the CPU does those sums, and the results are copied to the device.
+A constant that is too large to be copied there is refused.
 """
 
 from __future__ import annotations
@@ -13,9 +14,27 @@ from typing import Any
 
 from imgbuild_pod.importing import around_import
 
+_LARGEST_COPY = 1 << 20  # SMALL, in the null device's memory.c
+
 
 def install() -> None:
     around_import("torch._inductor.fx_passes.joint_graph", _fold_on_the_cpu)
+    around_import("torch._inductor.graph", _refuse_large_constants)
+
+
+def _refuse_large_constants(graph: ModuleType, execute: Callable[[], None]) -> None:
+    execute()
+    add = graph.GraphLowering.add_tensor_constant
+
+    def add_if_small(lowering: Any, data: Any, name: str | None = None) -> Any:
+        if data.is_cuda and data.untyped_storage().nbytes() > _LARGEST_COPY:
+            raise RuntimeError(
+                f"imgbuild: the null device can't hold a constant of shape {list(data.shape)}, "
+                f"which is over {_LARGEST_COPY >> 20} MiB. Pass it to the compiled code instead."
+            )
+        return add(lowering, data, name)
+
+    graph.GraphLowering.add_tensor_constant = add_if_small
 
 
 def _fold_on_the_cpu(joint_graph: ModuleType, execute: Callable[[], None]) -> None:

@@ -32,6 +32,13 @@ def step(x, y):
 x = torch.empty(64, 16, device="cuda", requires_grad=True)
 step(x, torch.empty(64, dtype=torch.long, device="cuda")).backward()
 """
+# Compiles in a table of so many eight-byte numbers.
+TABLE = """
+import sys, torch
+numbers = range(int(sys.argv[1]))
+look_up = torch.compile(lambda i: torch.tensor(numbers, device="cuda")[i])
+look_up(torch.empty(8, dtype=torch.long, device="cuda"))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +95,20 @@ def test_what_its_memory_holds_is_never_compiled_in(cuda_python, null_device, pr
     clean = kernels(0)
     assert any(" = 21.5\n" in kernel for kernel in clean)
     assert kernels(65) == clean
+
+
+def test_a_constant_is_baked_whole_or_refused(pod, null_device, project):
+    project.write("table.py", TABLE)
+    device, most = A40.environment(null_device, 1), (1 << 20) // 8
+    check = pod.warm(pod.run(f"python table.py {most}"), device, project.folder)
+    assert check.status == "pass", check
+    table = struct.pack(f"<{most}q", *range(most))
+    assert any(table in file.read_bytes() for file in pod.cache.rglob("*") if file.is_file())
+
+    check = pod.warm(pod.run(f"python table.py {most + 1}"), device, project.folder)
+    assert check.status == "fail"
+    assert f"a constant of shape [{most + 1}]" in "".join(check.output)
+    assert check.message.endswith("`--warm device`")
 
 
 def test_every_rank_is_warmed_under_torchrun(pod, null_device):
