@@ -35,8 +35,8 @@ def test_a_real_card_is_preferred_and_the_flag_is_obeyed(project, mode, a40s, ex
 @pytest.mark.parametrize(
     ("a40s", "gib", "expected"),
     [
-        (0, 7.7, f"{NULL}8 x NVIDIA A40 can take 16 GiB of memory, and the engine has 7.7 GiB"),
-        (0, 16, None),
+        (0, 16, f"{NULL}8 x NVIDIA A40 can take 20 GiB of memory, and the engine has 16.0 GiB"),
+        (0, 20, None),
         (8, 7.7, None),
     ],
 )

@@ -10,8 +10,8 @@ from imgbuild_pod.manifest import Device, Manifest
 # `null` never takes a real GPU, `device` takes nothing else, and `auto` prefers one.
 Mode = Literal["auto", "null", "device"]
 
-# With its compile workers, for nanochat at depth 24. A small model takes about half.
-_GIB_A_RANK = 2
+# With its compile workers, for nanochat's SFT at depth 24. A small model takes about 1.
+_GIB_A_RANK = 2.5
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,6 @@ def crowding(slot: Slot, memory: int) -> str | None:
     if needed <= there:
         return None
     return (
-        f"{slot} can take {needed} GiB of memory, and the engine has {there:.1f} GiB. "
+        f"{slot} can take {needed:g} GiB of memory, and the engine has {there:.1f} GiB. "
         "If a rank is killed, give the engine more, or lower `gpu_counts`."
     )
