@@ -1,5 +1,6 @@
 """The null device, under a real CUDA build of torch and the real compilers."""
 
+import re
 import shutil
 import struct
 import subprocess
@@ -93,7 +94,7 @@ def test_what_its_memory_holds_is_never_compiled_in(cuda_python, null_device, pr
         return {source for source in sources if "def call(" not in source}
 
     clean = kernels(0)
-    assert any(" = 21.5\n" in kernel for kernel in clean)
+    assert any(re.search(r"tmp\d+ = .*\b21\.5\b", kernel) for kernel in clean)
     assert kernels(65) == clean
 
 
