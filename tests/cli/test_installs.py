@@ -48,13 +48,8 @@ def python_from_conda(version, folder):
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize(
-    ("python", "origin"),
-    [
-        (None, "wheel"),
-        *(pytest.param(python, "git", marks=pytest.mark.full) for python in ("3.10", "3.13")),
-    ],
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("python", "origin"), [(None, "wheel"), ("3.10", "git"), ("3.13", "git")])
 def test_init_and_then_one_command_reach_a_tag(engine, source, wheel, tmp_path, python, origin):
     python = python_from_conda(python, tmp_path) if python else sys.executable
     subprocess.run(

@@ -14,7 +14,7 @@ from support import CPU_CELL, commit, docker
 
 from imgbuild_pod import layout
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.full]
 
 SPEEDY = {
     "PKG-INFO": "Metadata-Version: 2.1\nName: speedy\nVersion: 1.0\nRequires-Dist: numpy\n",
@@ -154,7 +154,6 @@ def test_an_export_is_what_pip_and_conda_read(project, prefix):
     subprocess.run([*pip, "--dry-run", "-r", "requirements.txt"], cwd=folder, check=True)
 
 
-@pytest.mark.full
 def test_another_builder_compiles_the_same_wheels(project, image, tmp_path, monkeypatch):
     def buildkit():
         near, far = socket.socketpair()

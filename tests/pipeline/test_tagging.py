@@ -130,6 +130,7 @@ def test_a_pass_on_one_device_does_not_stand_for_a_card_that_must_pass(engine, h
         gate.smoke(shop, image, replace(manifest, smoke_cards=["NVIDIA A40"]))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("missed_cache", [True, False])
 def test_a_local_card_that_misses_the_null_devices_cache_is_warmed_on(
     project, monkeypatch, tmp_path, missed_cache

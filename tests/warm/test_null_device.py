@@ -98,6 +98,7 @@ def test_what_its_memory_holds_is_never_compiled_in(cuda_python, null_device, pr
     assert kernels(65) == clean
 
 
+@pytest.mark.full
 def test_a_constant_is_baked_whole_or_refused(pod, null_device, project):
     project.write("table.py", TABLE)
     device, most = A40.environment(null_device, 1), (1 << 20) // 8
