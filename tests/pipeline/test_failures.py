@@ -32,7 +32,7 @@ FAULTS = {
     "mislabelled": ({"torch": "2.12.0"}, "verify", "torch is 2.13.0, and the tag says 2.12.0"),
     "uninstallable": ({"packages": ["numpy", "hollow"]}, "build", "`hollow==1`"),
 }
-SLOW = ("vanishes", "diverges", "hangs")
+SLOW = ("vanishes", "explained", "diverges", "hangs")
 
 
 def cell_id(variant):

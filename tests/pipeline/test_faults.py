@@ -75,6 +75,7 @@ def test_a_run_killed_in_each_stage_is_resumed_and_cleared_up(project, home):
     assert not killed & set(owners(home))
 
 
+@pytest.mark.full
 def test_ctrl_c_leaves_no_container_and_an_engine_that_stops_is_named(project, home):
     before = set(owners(home))
     process = project.start(under=["env", "--default-signal=INT"])  # a background job ignores it
