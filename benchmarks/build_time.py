@@ -17,9 +17,9 @@ from imgbuild.image.base import ALWAYS
 from imgbuild.lock import wheels
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CellLock, read_lock
-from imgbuild.lock.store import Store
 from imgbuild.matrix.planning import load_plan
 from imgbuild.progress import Progress
+from imgbuild.store import Store
 
 MATRIX = """
 version: 1

@@ -20,17 +20,17 @@ from pathlib import Path
 import imgbuild_forge
 from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Engine, Image
-from imgbuild.image.workshop import Workshop
-from imgbuild.lock.store import Store
+from imgbuild.image.services import Services
 from imgbuild.matrix.compatibility import Compatibility
 from imgbuild.matrix.schema import Tables
 from imgbuild.progress import Progress
 from imgbuild.release.gate import read_manifest
+from imgbuild.store import Store
 from imgbuild_forge.null_device import NullCard
 from imgbuild_pod import layout
+from imgbuild_pod.checks.trial import LOSS
 from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.manifest import Manifest, Run
-from imgbuild_pod.trial import LOSS
 
 COLD = {
     **{name: f"/tmp/cold/{folder}" for name, folder in CACHE_VARIABLES.items()},
@@ -44,7 +44,7 @@ IN_THE_IMAGE = f"""
 import json, pathlib, subprocess, sys
 from imgbuild_forge.null_device.build import build
 from imgbuild_pod.manifest import Run
-from imgbuild_pod.trial import attempt, environment
+from imgbuild_pod.checks.trial import attempt, environment
 
 def cpu_seconds():  # the container's, since torch never waits for its compile workers
     version_1 = pathlib.Path("/sys/fs/cgroup/cpuacct/cpuacct.usage")
@@ -117,12 +117,12 @@ def main() -> None:
     parser.add_argument("--prepare", help="in place of the step that makes its data")
     args = parser.parse_args()
 
-    shop = Workshop(Store.default(), Progress())
-    image = shop.engine.find(args.image) or shop.engine.pull(args.image)
-    manifest = read_manifest(shop.engine, image)
+    services = Services(Store.default(), Progress())
+    image = services.engine.find(args.image) or services.engine.pull(args.image)
+    manifest = read_manifest(services.engine, image)
     if not manifest.warm:
         sys.exit("nothing in this image is warm")
-    slot = next(iter(shop.hardware.match(manifest, image).slots), None) or on_the_null_device(
+    slot = next(iter(services.hardware.match(manifest, image).slots), None) or on_the_null_device(
         manifest
     )
     runs = [run for run in manifest.runs if args.run in (None, run.id) and slot.takes(run)]
@@ -133,11 +133,11 @@ def main() -> None:
             warmed, command=args.command or warmed.command, prepare=args.prepare or warmed.prepare
         )
         print(f"`{run.command}`, to its first step, on {slot}:", flush=True)
-        cold = measure(shop.engine, image, replace(run, env=run.env | COLD), slot, "cold")
-        baked = measure(shop.engine, image, run, slot, "baked")
+        cold = measure(services.engine, image, replace(run, env=run.env | COLD), slot, "cold")
+        baked = measure(services.engine, image, run, slot, "baked")
         # Uncompiled, the same batch takes more memory.
         roomy = replace(slot, null=slot.null and replace(slot.null, memory_gib=1000))
-        floor = measure(shop.engine, image, replace(run, env=run.env | FLOOR), roomy, "floor")
+        floor = measure(services.engine, image, replace(run, env=run.env | FLOOR), roomy, "floor")
         print(
             f"  baked is {cold.first_step / baked.first_step:.1f} times as fast as cold, "
             f"in {baked.cpu / cold.cpu:.0%} of its CPU time, "

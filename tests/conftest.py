@@ -56,7 +56,7 @@ def server():
 
 @pytest.fixture
 def store(tmp_path):
-    from imgbuild.lock.store import Store
+    from imgbuild.store import Store
 
     return Store(tmp_path / "home")
 

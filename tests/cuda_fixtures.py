@@ -46,8 +46,8 @@ def null_device(cuda_python, tmp_path_factory):
 def toolchain(shipped_lock, tmp_path_factory):
     from imgbuild.lock import conda
     from imgbuild.lock.download import fetch
-    from imgbuild.lock.store import Store
     from imgbuild.progress import Progress
+    from imgbuild.store import Store
 
     folder, store = tmp_path_factory.mktemp("toolchain"), Store.default()
     installer, *packages = shipped_lock.toolchain_with_installer

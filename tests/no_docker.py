@@ -9,9 +9,9 @@ from pathlib import Path
 from support import ROOT, a_manifest
 
 from imgbuild_forge.null_device import NullCard
-from imgbuild_pod import warming
+from imgbuild_pod.checks import warming
+from imgbuild_pod.checks.trial import attempt
 from imgbuild_pod.manifest import Run
-from imgbuild_pod.trial import attempt
 
 A40 = NullCard("NVIDIA A40", "sm86", 84, 44.4, 1536, 99)
 TINYGPT = ROOT / "examples/tinygpt"

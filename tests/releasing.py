@@ -8,8 +8,8 @@ import pytest
 from fake_cloud import A40, A6000
 from support import a_manifest
 
-from imgbuild.image.examination import Examination
-from imgbuild.release.runner import Verdict
+from imgbuild.runners.engine import StageResult
+from imgbuild.runners.stage import Verdict
 from imgbuild_pod.manifest import Device
 from imgbuild_pod.report import Check
 
@@ -73,4 +73,4 @@ class BenchRunner:
         if self.status == "interrupted":
             raise KeyboardInterrupt
         self.log.write_text("")
-        return Verdict(devices[0], 1, Examination([Check("matmul", self.status, "")], self.log))
+        return Verdict(devices[0], 1, StageResult([Check("matmul", self.status, "")], self.log))

@@ -23,9 +23,9 @@ from imgbuild.image import render
 from imgbuild.lock.formats import CellLock, read_lock
 from imgbuild.lock.network import redacted
 from imgbuild.lock.sources import Sources
-from imgbuild.lock.store import Store
 from imgbuild.matrix import requirements
 from imgbuild.release import github
+from imgbuild.store import Store
 from imgbuild_forge import archives
 
 PIECES = [*"\n\r\t\x0b\x85\u2028 \\\"'`$;&|#<>=,:/-*é", "$(id)", "${A}", "${{ x }}", "}}", "<<EOF"]

@@ -10,9 +10,9 @@ from typing import Literal
 
 from imgbuild.errors import ImgbuildError, MachineError, NoDeviceError
 from imgbuild.image.engine import Image
+from imgbuild.image.pushed import digest_of
 from imgbuild.progress import Progress, duration
 from imgbuild.release.gate import GateError
-from imgbuild.release.pushed import digest_of
 
 
 @dataclass

@@ -8,28 +8,27 @@ from pathlib import Path
 from imgbuild.errors import NoDeviceError
 from imgbuild.files import fingerprint, holds, write_atomically
 from imgbuild.image import base, buildx, disk, render
-from imgbuild.image.building import Builder, Candidate
+from imgbuild.image.building import Builder, ImageParts
 from imgbuild.image.engine import Image
 from imgbuild.image.forging import Forge
-from imgbuild.image.workshop import Workshop
-from imgbuild.lock import needs
+from imgbuild.image.services import Services
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
-from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Plan
 from imgbuild.outcome import Outcome
 from imgbuild.progress import Progress
 from imgbuild.pruning import clear_up
 from imgbuild.release import gate
 from imgbuild.release.gate import GateError
-from imgbuild.release.patience import Patience
-from imgbuild.release.registry.publisher import Publisher
-from imgbuild.release.registry.shelf import Shelf
-from imgbuild.release.runner import Runner
+from imgbuild.release.publisher import Publisher
 from imgbuild.release.tags import give_tags
+from imgbuild.remote.registry.cache import RegistryCache
+from imgbuild.remote.retry import RetryPolicy
+from imgbuild.runners.null_device import NullDevice
+from imgbuild.runners.stage import Runner
+from imgbuild.store import Store, gc_roots
 from imgbuild.warm import targets
 from imgbuild.warm.caches import describe, warm
-from imgbuild.warm.null_device import NullDevice
 from imgbuild.warm.targets import Targets
 from imgbuild.warm.verification import verify
 
@@ -54,10 +53,10 @@ class Pipeline:
         self._progress = Progress()
         store = Store.default(options.offline)
         self._locker = Locker(plan, Sources(plan, options.clones, store), store, options.upgrade)
-        registry = (plan.cells[0].tag, store, Patience(self._progress))
+        registry = (plan.cells[0].tag, store, RetryPolicy(self._progress))
         self._publisher = Publisher(*registry) if options.push else None
-        shelf = Shelf(*registry) if options.push else None
-        self._shop = Workshop(store, self._progress, options.no_cache, shelf, options.builder)
+        remote_cache = RegistryCache(*registry) if options.push else None
+        self._services = Services(store, self._progress, options.no_cache, remote_cache, options.builder)
 
     def run(self) -> list[Outcome]:
         if self._options.until not in ("lock", "render"):
@@ -65,7 +64,7 @@ class Pipeline:
         outcomes = []
         for cell in self._plan.cells:
             outcome = Outcome(cell.id, self._progress)
-            with outcome.recording(), self._shop.turn(cell.id):
+            with outcome.recording(), self._services.turn(cell.id):
                 for finished in self._stages(cell, outcome):
                     if finished == self._options.until:
                         break
@@ -99,29 +98,29 @@ class Pipeline:
                 write_atomically(self._dockerfile(cell), text)
         yield "render"
 
-        shop, builder = self._shop, Builder(self._shop, self._plan, cell, lock)
-        noting = partial(needs.noting, shop.store, self._locker.path(cell))
-        with noting("sources") as need:
+        services, builder = self._services, Builder(self._services, self._plan, cell, lock)
+        rooting = partial(gc_roots.rooting, services.store, self._locker.path(cell))
+        with rooting("sources") as root:
             archives = self._locker.archives(cell, lock)
             inputs = builder.inputs(archives)
-            need.base_locks.add(builder.base.lock)
+            root.base_locks.add(builder.base.lock)
         if self._was_released(cell, inputs, outcome):
             return
 
-        with outcome.stage("build") as stage, noting("build") as need:
+        with outcome.stage("build") as stage, rooting("build") as root:
             environment = builder.environment()
-            need.images.add(environment.image.name)
-            forged = Forge(shop, builder, self._locker, cell, lock).wheels()
+            root.images.add(environment.image.name)
+            forged = Forge(services, builder, self._locker, cell, lock).wheels()
             wheels = [each.wheel for each in forged]
-            cold = Candidate(
+            cold = ImageParts(
                 inputs, wheels, archives, render.manifest(cell, lock, wheels, archives)
             )
             unbaked = builder.candidate(cold)
-            need.images.add(unbaked.image.name)
+            root.images.add(unbaked.image.name)
             outcome.image, stage.reused = unbaked.image, environment.reused and unbaked.reused
         yield "build"
 
-        here = shop.hardware.match(cold.manifest, unbaked.image)
+        here = services.hardware.match(cold.manifest, unbaked.image)
         chosen = targets.choose(cell, cold.manifest, here, self._options.warm)
         warm_and_test = partial(self._warm_and_test, cell, builder, cold, unbaked.image, outcome)
         try:
@@ -134,7 +133,7 @@ class Pipeline:
             earned = yield from warm_and_test(again)
 
         with outcome.stage("tag") as stage:
-            outcome.tags, stage.reused = give_tags(shop.engine, earned)
+            outcome.tags, stage.reused = give_tags(services.engine, earned)
             if self._publisher:
                 outcome.tags, stage.reused = self._publisher.publish(earned, inputs)
         yield "tag"
@@ -143,25 +142,29 @@ class Pipeline:
         self,
         cell: Cell,
         builder: Builder,
-        cold: Candidate,
+        cold: ImageParts,
         unbaked: Image,
         outcome: Outcome,
         chosen: Targets,
     ) -> Generator[str, None, gate.Pass]:
-        shop, manifest, null = self._shop, cold.manifest, NullDevice(self._shop, builder)
+        services, manifest, null = (
+            self._services,
+            cold.manifest,
+            NullDevice(self._services, builder),
+        )
         if manifest.runs and not chosen.slots:
             if self._options.until != "warm":  # versions and imports can still be checked
                 with outcome.stage("verify") as stage:
-                    stage.reused = verify(shop, unbaked, manifest, [], null)
+                    stage.reused = verify(services, unbaked, manifest, [], null)
             raise NoDeviceError(f"nothing was warmed: {'; '.join(chosen.missed)}")
 
-        noting = needs.noting(shop.store, self._locker.path(cell), "warm")
-        with outcome.stage("warm") as stage, noting as need:
+        rooting = gc_roots.rooting(services.store, self._locker.path(cell), "warm")
+        with outcome.stage("warm") as stage, rooting as root:
             software = fingerprint(builder.environment_inputs, cold.wheels)
-            warmed = warm(shop, software, unbaked, manifest, chosen.slots, null)
+            warmed = warm(services, software, unbaked, manifest, chosen.slots, null)
             manifest = replace(manifest, warm=warmed.entries)
             built = builder.candidate(replace(cold, manifest=manifest, caches=warmed.caches))
-            need.images.add(built.image.name)
+            root.images.add(built.image.name)
             outcome.image, stage.reused = built.image, warmed.reused and built.reused
         for entry in (entry for entry in warmed.entries if entry.peak_mib):
             self._progress.say(f"    {describe(manifest, entry)}")
@@ -170,16 +173,16 @@ class Pipeline:
         yield "warm"
 
         with outcome.stage("verify") as stage:
-            stage.reused = verify(shop, built.image, manifest, chosen.slots, null)
+            stage.reused = verify(services, built.image, manifest, chosen.slots, null)
         yield "verify"
 
         with outcome.stage("smoke") as stage:
             image = built.image
             if self._publisher:
-                outcome.image = image = self._publisher.push(shop.engine, image)
+                outcome.image = image = self._publisher.push(services.engine, image)
             # A CPU cache fits only the processor that it was warmed on, which is this one.
             runner = self._options.runner if manifest.cuda else None
-            earned = gate.smoke(shop, image, manifest, runner)
+            earned = gate.smoke(services, image, manifest, runner)
             outcome.reports, stage.reused = earned.reports, earned.reused
         yield "smoke"
         return earned
@@ -191,16 +194,16 @@ class Pipeline:
         if not (found := self._publisher.find(inputs)):
             return False
         with outcome.stage("tag") as stage:
-            outcome.image, outcome.reports = found.image, found.save_reports(self._shop.store)
+            outcome.image, outcome.reports = found.image, found.save_reports(self._services.store)
             outcome.tags, stage.reused = self._publisher.tag(found, cell.tags)
         return True
 
     def _check_this_machine(self) -> None:
-        engine = self._shop.engine
+        engine = self._services.engine
         buildx.require(self._options.builder)
-        with self._shop.store.census() as visits:
-            clear_up(visits.dead, engine)
-        disk.require_room(disk.SMALL_BUILD, self._shop.store.root, engine, None)
+        with self._services.store.sessions() as sessions:
+            clear_up(sessions.dead, engine)
+        disk.require_room(disk.SMALL_BUILD, self._services.store.root, engine, None)
         if engine.has_classic_store:
             self._progress.say(
                 "note: this engine has Docker's classic image store, which works, "

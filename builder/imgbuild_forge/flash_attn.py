@@ -17,7 +17,7 @@ from typing import Any
 import setuptools
 
 from imgbuild_forge import toolchain, trimming
-from imgbuild_forge.order import Order
+from imgbuild_forge.order import WheelOrder
 from imgbuild_pod.trim import Trim
 
 # torch adds the C++ standard that its headers need, and the order names the one arch.
@@ -25,7 +25,7 @@ _OVERRULED = re.compile(r"-std=\S+|-gencode \S+|--threads \S+")
 
 
 def main(order_path: str, out: str) -> None:
-    order, setup = Order.read(Path(order_path)), setuptools.setup
+    order, setup = WheelOrder.read(Path(order_path)), setuptools.setup
     setuptools.setup = lambda **given: setup(**amended(given, order))
     os.environ["FLASH_ATTENTION_FORCE_BUILD"] = "TRUE"  # or it looks for a wheel to download
     sys.argv = ["setup.py", "--quiet", "bdist_wheel", "--dist-dir", out]
@@ -35,7 +35,7 @@ def main(order_path: str, out: str) -> None:
         sys.exit(f"this flash-attn can't be trimmed: {error}.")
 
 
-def amended(given: dict[str, Any], order: Order) -> dict[str, Any]:
+def amended(given: dict[str, Any], order: WheelOrder) -> dict[str, Any]:
     (extension,) = given["ext_modules"]
     trim = Trim.of(order.flash_attn)
     _trim_sources(extension, trim)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from imgbuild_pod import cgroup
+from imgbuild_pod.system import cgroup
 
 MEMORY_A_JOB = 6 * 2**30  # flash-attn's backward units, at one nvcc thread
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Order:
+class WheelOrder:
     source: str  # an archive's file name, beside the order
     subdirectory: str | None = None  # the project's folder in it. An sdist has just one
     env: dict[str, str] = field(default_factory=dict)
@@ -18,7 +18,7 @@ class Order:
     most_jobs: int | None = None
 
     @classmethod
-    def read(cls, path: Path) -> Order:
+    def read(cls, path: Path) -> WheelOrder:
         return cls(**json.loads(path.read_text(encoding="utf-8")))
 
 

@@ -15,7 +15,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from imgbuild_forge import archives, jobs, toolchain
-from imgbuild_forge.order import Account, Order
+from imgbuild_forge.order import Account, WheelOrder
 
 # ninja follows this with the whole command line.
 _STATUS = "%f of %t units done: "
@@ -30,7 +30,7 @@ def main() -> int:
     for name in ("order", "toolchain", "objects", "work", "out"):
         parser.add_argument(f"--{name}", type=Path, required=True)
     args = parser.parse_args()
-    order = Order.read(args.order)
+    order = WheelOrder.read(args.order)
 
     source = args.order.with_name(order.source)
     try:

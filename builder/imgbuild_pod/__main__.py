@@ -7,7 +7,8 @@ import json
 import sys
 from pathlib import Path
 
-from imgbuild_pod import layout, report, stages
+from imgbuild_pod import layout, report
+from imgbuild_pod.checks import stages
 from imgbuild_pod.manifest import this_image
 
 

@@ -13,9 +13,12 @@ import sys
 from collections.abc import Callable
 from types import ModuleType
 
-from imgbuild_pod import attention, counters, defaults, layout, processor
+from imgbuild_pod import layout
 from imgbuild_pod.importing import around_import
-from imgbuild_pod.mounts import Mounts
+from imgbuild_pod.inductor import counters
+from imgbuild_pod.presets.nanochat import attention
+from imgbuild_pod.system import defaults, processor
+from imgbuild_pod.system.mounts import Mounts
 
 
 def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -> None:
@@ -48,7 +51,7 @@ def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -
     if attention.VARIABLE in os.environ:
         attention.install()
     if layout.NULL_CARD in os.environ:
-        from imgbuild_pod import folding
+        from imgbuild_pod.inductor import folding
 
         folding.install()
 
@@ -71,7 +74,7 @@ def _explain_the_miss(manifest: str) -> None:
 
 def _give_nanochat_a_home(_: ModuleType, execute: Callable[[], None]) -> None:
     if volume := Mounts.here().volume():
-        from imgbuild_pod.volume import nanochat_home
+        from imgbuild_pod.presets.nanochat import home
 
-        nanochat_home.link(volume)
+        home.link(volume)
     execute()

@@ -8,9 +8,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from imgbuild_pod import attention, layout, processor
+from imgbuild_pod import layout
 from imgbuild_pod.manifest import Device, Manifest, Run, Warm, serves
-from imgbuild_pod.mounts import is_within
+from imgbuild_pod.presets.nanochat import attention
+from imgbuild_pod.system import processor
+from imgbuild_pod.system.mounts import is_within
 
 
 @dataclass(frozen=True)

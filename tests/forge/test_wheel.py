@@ -14,8 +14,8 @@ from packaging.utils import parse_wheel_filename
 from support import ROOT, a_manifest
 
 from imgbuild.files import sha256_of
-from imgbuild_forge.order import Order
-from imgbuild_pod.flash_attn_checks import archs_in
+from imgbuild_forge.order import WheelOrder
+from imgbuild_pod.checks.flash_attn_checks import archs_in
 
 pytestmark = pytest.mark.cuda
 
@@ -43,7 +43,9 @@ class Forge:
         for old in ("work", "out"):
             shutil.rmtree(self.folder / old, ignore_errors=True)
         shutil.make_archive(self.folder / "tiny", "gztar", self.folder, "tiny")
-        order = Order("tiny.tar.gz", flash_attn=f"2.8.3+sm{arch}.{label}", arch=arch, most_jobs=1)
+        order = WheelOrder(
+            "tiny.tar.gz", flash_attn=f"2.8.3+sm{arch}.{label}", arch=arch, most_jobs=1
+        )
         (self.folder / "order").write_text(json.dumps(asdict(order)))
         places = [f"--{name}={self.folder / name}" for name in ("order", "objects", "work", "out")]
         return subprocess.Popen(
@@ -113,7 +115,7 @@ for call in ("flash_attn_func(64)", "flash_attn_func(64, 'fp16')", "flash_attn_f
 def test_verify_reads_the_archs_in_the_binary(cuda_python, narrow, project, arch, status):
     manifest = project.write("manifest.json", a_manifest(cuda="12.8", arch=arch).to_json())
     probed = subprocess.run(
-        [cuda_python, "-m", "imgbuild_pod.probes", "flash_attn_binary", manifest],
+        [cuda_python, "-m", "imgbuild_pod.checks.probes", "flash_attn_binary", manifest],
         env={"PYTHONPATH": f"{ROOT / 'builder'}:{narrow['installed']}"},
         capture_output=True,
         text=True,

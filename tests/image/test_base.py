@@ -7,7 +7,7 @@ from support import ONE_GPU_CELL, ROOT, docker
 
 from imgbuild.errors import CellError, MachineError
 from imgbuild.image.base import Bases, archive_roots
-from imgbuild.image.workshop import Workshop
+from imgbuild.image.services import Services
 from imgbuild.progress import Progress
 
 
@@ -30,7 +30,7 @@ def test_a_base_stays_at_its_digest_when_its_tag_moves(
     name, original = f"{registry}/base-{uuid.uuid4().hex[:8]}:12", os.environ["IMGBUILD_BASE"]
     monkeypatch.delenv("IMGBUILD_BASE")
     plan = project.plan(ONE_GPU_CELL, f"base: {name}\napt: htop")
-    bases, (cell,) = Bases(plan, Workshop(store, Progress())), plan.cells
+    bases, (cell,) = Bases(plan, Services(store, Progress())), plan.cells
 
     def publish(label):
         dockerfile = f"FROM {original}\nLABEL edition={label}\n"
@@ -61,7 +61,7 @@ def test_a_base_stays_at_its_digest_when_its_tag_moves(
 def test_an_unknown_debian_package_is_named(project, engine, store):
     plan = project.plan(ONE_GPU_CELL, "apt: no-such-package")
     with pytest.raises(CellError, match="Unable to locate package no-such-package"):
-        Bases(plan, Workshop(store, Progress())).lock(plan.cells[0])
+        Bases(plan, Services(store, Progress())).lock(plan.cells[0])
 
 
 @pytest.mark.engine

@@ -31,7 +31,7 @@ def project(workbench, request):
 
 
 def owners(home):
-    return [visit.name for visit in home.glob("store-v1/scratch/*")]
+    return [session.name for session in home.glob("store-v1/scratch/*")]
 
 
 def containers(of, *options):

@@ -8,8 +8,8 @@ import pytest
 from support import CPU_CELL, docker, tags_of
 
 from imgbuild.progress import Progress
-from imgbuild.release.patience import Patience
-from imgbuild.release.registry.publisher import Publisher
+from imgbuild.release.publisher import Publisher
+from imgbuild.remote.retry import RetryPolicy
 
 pytestmark = [pytest.mark.engine, pytest.mark.full]
 
@@ -57,7 +57,7 @@ def test_zstd_is_for_every_layer_and_the_manifest_is_still_found(workbench, regi
     assert result.status == 0, result.err
     docker("rmi", "--force", *set(tags_of(repository).values()), check=True)
 
-    publisher = Publisher(repository, store, Patience(Progress()))
+    publisher = Publisher(repository, store, RetryPolicy(Progress()))
     layers = publisher.repository.get(f"t-{CPU_CELL}").fields["layers"]
     assert {layer["mediaType"] for layer in layers} == {
         "application/vnd.oci.image.layer.v1.tar+zstd"

@@ -9,11 +9,11 @@ import pytest
 from support import CPU_CELL, docker, tags_of
 
 from imgbuild.errors import CellError, NoDeviceError
-from imgbuild.image.workshop import Workshop
-from imgbuild.lock.store import Store
+from imgbuild.image.services import Services
 from imgbuild.pipeline import Options, Pipeline
 from imgbuild.progress import Progress
 from imgbuild.release import gate
+from imgbuild.store import Store
 from imgbuild.warm import targets
 from imgbuild_pod import layout
 
@@ -123,11 +123,11 @@ def test_a_removed_tag_comes_back_and_until_gives_none(project, first):
 
 
 def test_a_pass_on_one_device_does_not_stand_for_a_card_that_must_pass(engine, home, first):
-    shop, image = Workshop(Store(home), Progress()), engine.find(first["image"])
-    manifest = gate.read_manifest(shop.engine, image)
-    assert gate.smoke(shop, image, manifest).reused
+    services, image = Services(Store(home), Progress()), engine.find(first["image"])
+    manifest = gate.read_manifest(services.engine, image)
+    assert gate.smoke(services, image, manifest).reused
     with pytest.raises(NoDeviceError, match="also asks for NVIDIA A40"):
-        gate.smoke(shop, image, replace(manifest, smoke_cards=["NVIDIA A40"]))
+        gate.smoke(services, image, replace(manifest, smoke_cards=["NVIDIA A40"]))
 
 
 @pytest.mark.full

@@ -8,7 +8,7 @@ import pytest
 from no_docker import A40
 from support import ROOT, Project, docker
 
-from imgbuild.lock.store import Store
+from imgbuild.store import Store
 from imgbuild_pod import layout
 
 pytestmark = [pytest.mark.engine, pytest.mark.full]

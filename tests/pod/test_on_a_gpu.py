@@ -11,10 +11,10 @@ from no_docker import Pod, build_null_device
 from support import ROOT, a_manifest
 
 from imgbuild_forge.null_device import NullCard
-from imgbuild_pod import stages
+from imgbuild_pod.checks import stages
+from imgbuild_pod.checks.flash_attn_checks import disagreements
 from imgbuild_pod.doctor import card_entry, gpu
 from imgbuild_pod.doctor.survey import survey
-from imgbuild_pod.flash_attn_checks import disagreements
 from imgbuild_pod.job.idle import utilisation
 from imgbuild_pod.trim import Trim
 

@@ -10,11 +10,11 @@ from fake_vast import FakeVast
 from releasing import BenchRunner, FakeClock, a_gpu_manifest
 from support import docker, tags_of
 
-from imgbuild.image.workshop import Workshop
+from imgbuild.image.services import Services
 from imgbuild.progress import Progress
 from imgbuild.release import gate
-from imgbuild.release.patience import Patience
-from imgbuild.release.registry.publisher import Publisher
+from imgbuild.release.publisher import Publisher
+from imgbuild.remote.retry import RetryPolicy
 from imgbuild_pod import layout
 
 
@@ -29,8 +29,8 @@ def clock():
 
 
 @pytest.fixture
-def patience(clock):
-    return Patience(Progress(), clock=clock)
+def retry(clock):
+    return RetryPolicy(Progress(), clock=clock)
 
 
 @pytest.fixture(params=["runpod", "vast"])
@@ -74,8 +74,8 @@ def repository(request, registry):
 
 
 @pytest.fixture
-def shop(engine, store):
-    return Workshop(store, Progress())
+def services(engine, store):
+    return Services(store, Progress())
 
 
 @pytest.fixture
@@ -95,14 +95,14 @@ def candidate(engine, repository, tmp_path):
 
 
 @pytest.fixture
-def release(shop, candidate, repository, patience, tmp_path):
+def release(services, candidate, repository, retry, tmp_path):
     """Takes a candidate through the gate to its tags in the registry, as a build does."""
 
     def run(made=None, inputs="inputs", **runner):
         image, manifest = made or candidate()
-        publisher = Publisher(repository, shop.store, patience)
-        pushed = publisher.push(shop.engine, image)
-        earned = gate.smoke(shop, pushed, manifest, BenchRunner(tmp_path / "log", **runner))
+        publisher = Publisher(repository, services.store, retry)
+        pushed = publisher.push(services.engine, image)
+        earned = gate.smoke(services, pushed, manifest, BenchRunner(tmp_path / "log", **runner))
         return pushed, *publisher.publish(earned, inputs)
 
     return run

@@ -14,10 +14,10 @@ from releasing import a_gpu_manifest
 from support import CPU_CELL, ROOT, docker, wait_for
 
 from imgbuild.cli import main
-from imgbuild.release.patience import Clock
-from imgbuild.release.registry.publisher import Publisher
-from imgbuild.release.rental import providers
-from imgbuild.release.rental.vast import new_lines
+from imgbuild.release.publisher import Publisher
+from imgbuild.remote.rental import providers
+from imgbuild.remote.rental.vast import new_lines
+from imgbuild.remote.retry import Clock
 from imgbuild_pod.manifest import Device, Run
 from imgbuild_pod.rented import host, messages, timer
 from imgbuild_pod.report import Check
@@ -84,9 +84,9 @@ def test_a_host_is_blamed_for_its_driver_its_gpu_or_the_wrong_card(project, monk
     indirect=["cloud"],
 )
 def test_a_pod_hides_its_key_from_the_checks_and_deletes_itself_in_the_end(
-    cloud, patience, monkeypatch, id_variable, key_variable
+    cloud, retry, monkeypatch, id_variable, key_variable
 ):
-    address = providers.BY_NAME[cloud.name](patience).self_delete_url
+    address = providers.BY_NAME[cloud.name](retry).self_delete_url
     monkeypatch.setenv(id_variable, cloud.add("forgotten").id)
     monkeypatch.setenv(key_variable, KEY)
     timer.start(0, address)
@@ -126,12 +126,12 @@ def smoke_cpu_image(cloud, project, repository, home, monkeypatch, capsys):
 @pytest.mark.parametrize(
     "cloud", ["runpod", pytest.param("vast", marks=pytest.mark.full)], indirect=True
 )
-def test_a_real_image_passes_on_a_pod_and_that_digest_is_tagged(smoke_cpu_image, store, patience):
+def test_a_real_image_passes_on_a_pod_and_that_digest_is_tagged(smoke_cpu_image, store, retry):
     status, cell = smoke_cpu_image("echo my own check")
     assert (status, cell["status"]) == (0, "tagged")
     report = json.loads(Path(cell["reports"][0]).read_text())
     assert [check["id"] for check in report["checks"]][-2:] == ["command:1", "compiler"]
-    publisher = Publisher(cell["tags"][0], store, patience)
+    publisher = Publisher(cell["tags"][0], store, retry)
     tagged = publisher.released(publisher.reference_of(cell["tags"][0]))
     assert (tagged.image.digest, tagged.reports) == (cell["digest"], [report])
     assert tagged.image.unpacked_bytes > 2 * tagged.image.download_bytes > 5e8
@@ -142,8 +142,8 @@ def test_a_real_image_passes_on_a_pod_and_that_digest_is_tagged(smoke_cpu_image,
 
 @pytest.mark.engine
 @pytest.mark.parametrize("cloud", ["vast"], indirect=True)
-def test_a_real_image_that_fails_on_a_pod_gets_no_tag(smoke_cpu_image, repository, store, patience):
+def test_a_real_image_that_fails_on_a_pod_gets_no_tag(smoke_cpu_image, repository, store, retry):
     status, cell = smoke_cpu_image("echo the data is missing; false")
     assert (status, cell["status"], cell["tags"]) == (1, "failed", [])
     assert "  | the data is missing" in cell["reason"]
-    assert Publisher(repository, store, patience).repository.get(f"t-{CPU_CELL}") is None
+    assert Publisher(repository, store, retry).repository.get(f"t-{CPU_CELL}") is None

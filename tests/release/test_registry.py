@@ -9,12 +9,12 @@ from releasing import GPU_CELL
 from support import docker
 
 from imgbuild.errors import CellError, InputError, MachineError
-from imgbuild.lock.store import Store
 from imgbuild.release import gate
-from imgbuild.release.registry.names import Name
-from imgbuild.release.registry.publisher import Publisher
-from imgbuild.release.registry.repository import OCI_MANIFEST, is_public
-from imgbuild.release.registry.shelf import Shelf
+from imgbuild.release.publisher import Publisher
+from imgbuild.remote.registry.cache import RegistryCache
+from imgbuild.remote.registry.names import Name
+from imgbuild.remote.registry.repository import OCI_MANIFEST, is_public
+from imgbuild.store import Store
 
 TAG = f"t-{GPU_CELL}"
 ACCEPT = {"Accept": f"{OCI_MANIFEST}, application/vnd.docker.distribution.manifest.v2+json"}
@@ -37,9 +37,9 @@ def served(registry, repository):
 
 
 @pytest.fixture
-def elsewhere(repository, tmp_path, patience):
+def elsewhere(repository, tmp_path, retry):
     """A machine with an empty store, and no engine at all."""
-    return Publisher(repository, Store(tmp_path / "elsewhere"), patience)
+    return Publisher(repository, Store(tmp_path / "elsewhere"), retry)
 
 
 @pytest.mark.parametrize(
@@ -55,9 +55,9 @@ def test_names_are_read_as_docker_reads_them(text, parts):
     assert (name.host, name.path, name.reference) == parts
 
 
-def test_the_default_repository_is_never_pushed_to(store, patience):
+def test_the_default_repository_is_never_pushed_to(store, retry):
     with pytest.raises(InputError, match="Give the matrix a `repository:`"):
-        Publisher("imgbuild:llm", store, patience)
+        Publisher("imgbuild:llm", store, retry)
 
 
 @pytest.mark.engine
@@ -140,16 +140,16 @@ class TestWithARegistry:
         assert (result.status, result.cell["status"], served()) == (3, "unverified", {})
 
     def test_a_private_registry_takes_dockers_login(
-        self, door, release, repository, store, patience, log_in, served
+        self, door, release, repository, store, retry, log_in, served
     ):
         log_in("another.example.com")
         with pytest.raises(MachineError, match="`docker login"):
-            Publisher(repository, store, patience).repository.require_push_access()
+            Publisher(repository, store, retry).repository.require_push_access()
         log_in(door.host)
-        Publisher(repository, store, patience).repository.require_push_access()
+        Publisher(repository, store, retry).repository.require_push_access()
         pushed, _, _ = release()
         assert served()[TAG] == pushed.digest
-        assert not is_public(pushed.name, patience)
+        assert not is_public(pushed.name, retry)
 
     def test_passing_faults_are_retried(self, door, release, log_in, served, clock):
         log_in(door.host)
@@ -159,12 +159,12 @@ class TestWithARegistry:
         assert (served()[TAG], clock.sleeps) == (pushed.digest, [30, 30, 30, 3])
 
     def test_the_shelf_brings_a_result_and_its_files_to_another_machine(
-        self, door, repository, store, tmp_path, patience, log_in, capsys
+        self, door, repository, store, tmp_path, retry, log_in, capsys
     ):
         log_in(door.host)
         (tmp_path / "wheel").write_bytes(content := b"kernels" * 400_000)
         wheel, other = store.add(tmp_path / "wheel"), Store(tmp_path / "other")
-        here, there = (Shelf(repository, each, patience) for each in (store, other))
+        here, there = (RegistryCache(repository, each, retry) for each in (store, other))
         assert there.get("flash-attn", "key") is None
         door.fail("PUT .*/blobs/uploads/.*", None, (502, b""))
         here.put("flash-attn", "key", {"wheel": wheel}, [wheel])
@@ -177,9 +177,9 @@ class TestWithARegistry:
         assert there.get("warm", "key") is None
 
 
-def test_a_registry_that_refuses_the_shelf_stops_no_build(server, store, patience, capsys):
+def test_a_registry_that_refuses_the_shelf_stops_no_build(server, store, retry, capsys):
     server.status = 403
-    shelf = Shelf(f"{server.url.removeprefix('http://')}/llm", store, patience)
-    shelf.put("warm", "key", {})
-    assert shelf.get("warm", "key") is None
+    remote_cache = RegistryCache(f"{server.url.removeprefix('http://')}/llm", store, retry)
+    remote_cache.put("warm", "key", {})
+    assert remote_cache.get("warm", "key") is None
     assert "stays on this machine" in capsys.readouterr().err

@@ -7,8 +7,8 @@ from jsonschema import ValidationError
 from releasing import GPU_CELL, BenchRunner, a_gpu_manifest
 from support import ONE_GPU_CELL
 
+from imgbuild.image.pushed import Pushed
 from imgbuild.release import gate
-from imgbuild.release.pushed import Pushed
 from imgbuild.release.released import Release
 from imgbuild.release.tags import give_tags
 from imgbuild_pod.manifest import Device, Run, Warm
@@ -92,12 +92,12 @@ def templates(project, repository):
 
 
 @pytest.mark.engine
-def test_a_tag_in_the_engine_counts_only_with_its_pass(templates, shop, candidate, tmp_path):
+def test_a_tag_in_the_engine_counts_only_with_its_pass(templates, services, candidate, tmp_path):
     image, manifest = candidate()
-    shop.engine.tag(image, manifest.tag)
+    services.engine.tag(image, manifest.tag)
     assert templates("runpod") == []
     tags, _ = give_tags(
-        shop.engine, gate.smoke(shop, image, manifest, BenchRunner(tmp_path / "log"))
+        services.engine, gate.smoke(services, image, manifest, BenchRunner(tmp_path / "log"))
     )
     assert templates("runpod")[0]["request"]["image"] == tags[1]
 

@@ -170,7 +170,7 @@ def test_the_null_device_can_never_pass_the_gate(cuda_python, null_device, proje
     image = a_manifest(cuda="12.8", arch="sm86", cards=["NVIDIA A40"])
     manifest = project.write("manifest.json", image.to_json())
     device = A40.environment(null_device, 1)
-    probed = run_on(device, cuda_python, "-m", "imgbuild_pod.probes", probe, manifest)
+    probed = run_on(device, cuda_python, "-m", "imgbuild_pod.checks.probes", probe, manifest)
     assert probed.returncode == 1
     assert said in probed.stdout
 

@@ -14,7 +14,7 @@ from imgbuild.errors import InputError, MachineError
 from imgbuild_pod.commands.arguments import add_json
 
 if TYPE_CHECKING:
-    from imgbuild.lock.store import Store
+    from imgbuild.store import Store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,17 +30,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from imgbuild.lock.store import Store
     from imgbuild.progress import Progress
-    from imgbuild.release.patience import Patience
-    from imgbuild.release.rental import providers, sweep
+    from imgbuild.remote.rental import providers, sweep
+    from imgbuild.remote.retry import RetryPolicy
+    from imgbuild.store import Store
 
-    store, patience = Store.default(), Patience(Progress())
+    store, retry = Store.default(), RetryPolicy(Progress())
     act = sweep.sweep if args.action == "sweep" else sweep.survey
     pods, faults = [], []
     for name in [args.provider] if args.provider else _providers_in_use(store):
         try:
-            pods += act(providers.BY_NAME[name](patience), store)
+            pods += act(providers.BY_NAME[name](retry), store)
         except (InputError, MachineError) as error:  # the other provider's pods cost money too
             faults.append(error)
     faults += [MachineError(pod.reason) for pod in pods if pod.reason]
@@ -58,8 +58,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _providers_in_use(store: Store) -> list[str]:
-    from imgbuild.release.rental.api import key_variable
-    from imgbuild.release.rental.ledger import Ledger
+    from imgbuild.remote.rental.api import key_variable
+    from imgbuild.remote.rental.ledger import Ledger
 
     names = [
         n for n in PROVIDERS if os.environ.get(key_variable(n)) or Ledger(store, n).abandoned()

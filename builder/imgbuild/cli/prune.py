@@ -18,9 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from imgbuild.image.engine import Engine
-    from imgbuild.lock.store import Store
     from imgbuild.matrix.cell import images_beside
     from imgbuild.pruning import prune
+    from imgbuild.store import Store
 
     try:
         engine = Engine()

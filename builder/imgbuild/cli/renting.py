@@ -7,11 +7,11 @@ import math
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
-from imgbuild.release.rental.terms import Terms
+from imgbuild.remote.rental.terms import Terms
 from imgbuild_pod.commands.arguments import positive
 
 if TYPE_CHECKING:
-    from imgbuild.release.runner import Runner
+    from imgbuild.runners.stage import Runner
 
 PROVIDERS = ("runpod", "vast")
 
@@ -50,15 +50,15 @@ def make_runner(args: argparse.Namespace) -> Runner | None:
     """None for this machine. A missing key is refused now, before any work."""
     if args.runner == "local":
         return None
-    from imgbuild.lock.store import Store
     from imgbuild.progress import Progress
-    from imgbuild.release.patience import Patience
-    from imgbuild.release.rental import providers
-    from imgbuild.release.rental.rented import RentedRunner
+    from imgbuild.remote.rental import providers
+    from imgbuild.remote.retry import RetryPolicy
+    from imgbuild.runners.rented import RentedRunner
+    from imgbuild.store import Store
 
     terms = Terms(**{field.name: getattr(args, field.name) for field in fields(Terms)})
     progress = Progress()
-    provider = providers.BY_NAME[args.runner](Patience(progress, terms.retries))
+    provider = providers.BY_NAME[args.runner](RetryPolicy(progress, terms.retries))
     progress.say(f"Renting on {provider.api.provider} can cost {terms}.")
     return RentedRunner(provider, terms, Store.default())
 

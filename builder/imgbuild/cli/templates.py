@@ -33,33 +33,33 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     plan, _ = arguments.read_matrix(args)
-    from imgbuild.lock.store import Store
     from imgbuild.progress import Progress
-    from imgbuild.release.patience import Patience
     from imgbuild.release.templates import finding, runpod, vast
     from imgbuild.release.templates.template import Template
+    from imgbuild.remote.retry import RetryPolicy
+    from imgbuild.store import Store
 
     provider = {"runpod": runpod, "vast": vast}[args.provider]
-    store, patience = Store.default(), Patience(Progress())
-    account = provider.Account(patience) if args.publish else None
+    store, retry = Store.default(), RetryPolicy(Progress())
+    account = provider.Account(retry) if args.publish else None
     remote = args.publish or args.from_registry
     entries, untagged = [], []
     for cell in plan.cells:
         if remote:
-            release = finding.in_registry(cell.tag, store, patience)
+            release = finding.in_registry(cell.tag, store, retry)
         else:
             release = finding.on_this_machine(cell.tag, store)
         if not release:
             untagged.append(cell.id)
             where = "in the registry" if remote else "here; --from-registry looks there"
-            patience.progress.say(
+            retry.progress.say(
                 f"{cell.id}: no template, as no image has passed and is tagged {where}."
             )
             continue
         template = Template(cell.tag, release, args.volume)
         entries.append({"cell": cell.id, "request": provider.request(template)})
         if account:
-            entries[-1] |= asdict(account.publish(template, template.login(patience)))
+            entries[-1] |= asdict(account.publish(template, template.login(retry)))
 
     _show(entries, untagged, args)
     return 1 if args.publish and not entries else 0

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from imgbuild.errors import CellError, MachineError
 from imgbuild.files import fingerprint
 from imgbuild.image.engine import Image
-from imgbuild.image.workshop import Workshop
+from imgbuild.image.services import Services
 from imgbuild.lock.formats import BaseLock, DebianPackage, DebianSet, read_lock, write_lock
 from imgbuild.lock.network import redacted
 from imgbuild.matrix.cell import Cell, Plan
@@ -45,24 +45,24 @@ def lock_path(plan: Plan, base: str) -> Path:
 
 
 class Bases:
-    def __init__(self, plan: Plan, shop: Workshop) -> None:
+    def __init__(self, plan: Plan, services: Services) -> None:
         self._plan = plan
-        self._shop = shop
+        self._services = services
 
     def lock(self, cell: Cell) -> Base:
-        store = self._shop.store
+        store = self._services.store
         if name := os.environ.get("IMGBUILD_BASE"):
             # This machine's own affair: it follows the name, and stays out of images/.
-            here = self._shop.engine.find(name) or self._pull(name)
+            here = self._services.engine.find(name) or self._pull(name)
             path = store.result_path("base", here.id.partition(":")[2])
             lock = store.recall("base", path.stem, BaseLock) or BaseLock(digest=here.id)
         else:
             path = lock_path(self._plan, cell.base)
             locked = read_lock(path, BaseLock)
             here = self._locked(cell.base, locked.digest) if locked else self._newest(cell.base)
-            lock = locked or BaseLock(digest=self._shop.engine.digest(here))
+            lock = locked or BaseLock(digest=self._services.engine.digest(here))
         # BuildKit finds a local image only by a plain name, never by its digest.
-        image = self._shop.engine.tag(here, _name(lock.digest))
+        image = self._services.engine.tag(here, _name(lock.digest))
 
         requested = sorted({*ALWAYS, *cell.apt})
         debs = next((known for known in lock.sets if known.requested == requested), None)
@@ -72,25 +72,25 @@ class Bases:
         return Base(image, lock.digest, debs, path.resolve(), self._keep(image, lock.digest))
 
     def locate(self, base: Base, debs: list[DebianPackage]) -> dict[str, list[str]]:
-        _, lines = self._shop.engine.output(base.image, ["sh", "-c", _ARCHIVES])
+        _, lines = self._services.engine.output(base.image, ["sh", "-c", _ARCHIVES])
         roots = archive_roots(lines, base.debs.locked_at)
         return {deb.sha256: [f"{root}/{quote(deb.path)}" for root in roots] for deb in debs}
 
     def _pull(self, name: str) -> Image:
-        self._shop.store.require_network(f"pulling {name}")
-        return self._shop.engine.pull(name)
+        self._services.store.require_network(f"pulling {name}")
+        return self._services.engine.pull(name)
 
     def _keep(self, image: Image, digest: str) -> str:
-        store, key = self._shop.store, fingerprint(digest)
+        store, key = self._services.store, fingerprint(digest)
         if not (archive := store.recall_file("base-image", key)):
             with store.scratch() as scratch:
-                self._shop.engine.save(image, scratch / "base.tar")
+                self._services.engine.save(image, scratch / "base.tar")
                 archive = store.add(scratch / "base.tar")
             store.remember("base-image", key, archive)
         return archive
 
     def _kept(self, digest: str) -> Image | None:
-        store, engine = self._shop.store, self._shop.engine
+        store, engine = self._services.store, self._services.engine
         if archive := store.recall_file("base-image", fingerprint(digest)):
             engine.load(store.path(archive))
         return engine.find(_name(digest)) if archive else None
@@ -99,7 +99,9 @@ class Bases:
         try:
             return self._pull(name)
         except MachineError:
-            if image := self._shop.engine.find(name):  # made here, or the registry is out of reach
+            if image := self._services.engine.find(
+                name
+            ):  # made here, or the registry is out of reach
                 return image
             raise
 
@@ -107,8 +109,8 @@ class Bases:
         pinned = re.sub(r"(:[\w.-]+)?(@.*)?$", "", name, count=1) + f"@{digest}"
         try:
             return (
-                self._shop.engine.find(pinned)
-                or self._shop.engine.find(digest)
+                self._services.engine.find(pinned)
+                or self._services.engine.find(digest)
                 or self._kept(digest)
                 or self._pull(pinned)
             )
@@ -118,11 +120,11 @@ class Bases:
             ) from None
 
     def _resolve(self, base: Image, requested: list[str]) -> DebianSet:
-        self._shop.store.require_network("locking the base's Debian packages")
+        self._services.store.require_network("locking the base's Debian packages")
         now = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ")
         proxies = {n: v for n in _PROXIES if (v := os.environ.get(n) or os.environ.get(n.upper()))}
         command = ["sh", "-c", _RESOLVE, "sh", *requested]
-        status, lines = self._shop.engine.output(base, command, online=True, env=proxies)
+        status, lines = self._services.engine.output(base, command, online=True, env=proxies)
         said = redacted("\n".join(lines[-12:]))
         if status == 4 and "apt-get: not found" not in said:
             raise MachineError(f"the base's package mirror can't be reached:\n{said}")

@@ -12,7 +12,7 @@ from imgbuild.image.base import Base, Bases
 from imgbuild.image.buildx import Build, Export
 from imgbuild.image.engine import Image
 from imgbuild.image.log import failed_step
-from imgbuild.image.workshop import Workshop
+from imgbuild.image.services import Services
 from imgbuild.lock import conda, wheels
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CellLock, LockedFile
@@ -31,7 +31,7 @@ class Built:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ImageParts:
     """What goes on top of the environment."""
 
     inputs: str
@@ -53,12 +53,12 @@ class _Recipe:
 class Builder:
     """Builds one cell."""
 
-    def __init__(self, shop: Workshop, plan: Plan, cell: Cell, lock: CellLock) -> None:
-        self._shop = shop
+    def __init__(self, services: Services, plan: Plan, cell: Cell, lock: CellLock) -> None:
+        self._services = services
         self._cell = cell
         self._lock = lock
         self._dockerfile = render.dockerfile(cell, lock)
-        self._bases = Bases(plan, shop)
+        self._bases = Bases(plan, services)
 
     @cached_property
     def base(self) -> Base:
@@ -73,10 +73,10 @@ class Builder:
         return _Recipe(name, inputs, files, {"BASE": base}, self._gather_environment)
 
     def _gather_environment(self) -> None:
-        shop, cell, lock, base = self._shop, self._cell, self._lock, self.base
+        services, cell, lock, base = self._services, self._cell, self._lock, self.base
         room = disk.CUDA_ENVIRONMENT if cell.stack.cuda else disk.CPU_ENVIRONMENT
-        disk.require_room(room, shop.store.root, shop.engine, base.image)
-        download = partial(fetch, store=shop.store, progress=shop.progress)
+        disk.require_room(room, services.store.root, services.engine, base.image)
+        download = partial(fetch, store=services.store, progress=services.progress)
         download(base.debs.packages, partial(self._bases.locate, base))
         download([*lock.conda, *(lock.toolchain_with_installer if cell.nvcc else [])], conda.locate)
         download(lock.wheels, partial(wheels.locate, cell.stack))
@@ -91,13 +91,13 @@ class Builder:
     def inputs(self, archives: dict[str, str]) -> str:
         """One hash for all that decides the cell's image, known before anything is built."""
         manifest = render.manifest(self._cell, self._lock, [], archives)
-        ours = self._workload_files(Candidate("", [], archives, manifest)) | context.forge_code()
+        ours = self._workload_files(ImageParts("", [], archives, manifest)) | context.forge_code()
         wanted = self._cell.flash_attn
         built = (self._cell.build_env, wanted if isinstance(wanted, FlashAttnBuild) else None)
         parts = (self._dockerfile, self._lock, built, self._cell.null_cards, ours)
         return fingerprint(self.environment_inputs, *parts)
 
-    def candidate(self, parts: Candidate) -> Built:
+    def candidate(self, parts: ImageParts) -> Built:
         environment = self.environment().image
         files = self._workload_files(parts)
         inputs = fingerprint(environment.id, self._dockerfile, files, parts.inputs)
@@ -119,22 +119,22 @@ class Builder:
             self._run(Build(target, folder, {"ENVIRONMENT": environment.name}), files, log)
             return
         environment.gather()
-        with self._shop.store.scratch() as base:
+        with self._services.store.scratch() as base:
             if builder:
-                archives.unpack(self._shop.store.path(self.base.archive), base)
+                archives.unpack(self._services.store.path(self.base.archive), base)
             lent = {self.base.image.name: base} if builder else {}
             build = Build(target, folder, environment.arguments, builder, lent)
             self._run(build, environment.files | files, log)
 
-    def _workload_files(self, parts: Candidate) -> context.Files:
+    def _workload_files(self, parts: ImageParts) -> context.Files:
         base, manifest = self.base, parts.manifest
         bill = sbom.document(self._cell, self._lock, base.digest, base.debs, parts.wheels, manifest)
         return context.workload_files(manifest, bill, parts.wheels, parts.archives, parts.caches)
 
     def _existing(self, recipe: _Recipe) -> Image | None:
         # The name alone proves nothing: a failed export can leave one behind.
-        image = self._shop.engine.find(recipe.name)
-        built = self._shop.recall("image", recipe.inputs, str)
+        image = self._services.engine.find(recipe.name)
+        built = self._services.recall("image", recipe.inputs, str)
         return image if image and image.id == built else None
 
     def _image(self, target: str, recipe: _Recipe) -> Built:
@@ -143,18 +143,18 @@ class Builder:
         recipe.gather()
         export = Export(recipe.name, self._cell.compression)
         self._run(Build(target, export, recipe.arguments), recipe.files, f"build-{target}")
-        if not (image := self._shop.engine.find(recipe.name)):
+        if not (image := self._services.engine.find(recipe.name)):
             raise MachineError(f"{recipe.name} was built, and the engine doesn't have it.")
-        self._shop.remember("image", recipe.inputs, image.id)
+        self._services.remember("image", recipe.inputs, image.id)
         return Built(image, recipe.inputs, reused=False)
 
     def _run(self, build: Build, files: context.Files, log_name: str) -> None:
-        shop = self._shop
-        with shop.store.scratch() as folder, shop.log(self._cell.id, log_name) as log:
-            context.write({**files, "Dockerfile": self._dockerfile}, folder, shop.store)
-            if buildx.run(shop.engine, build, folder, shop.no_cache, log.write):
+        services = self._services
+        with services.store.scratch() as folder, services.log(self._cell.id, log_name) as log:
+            context.write({**files, "Dockerfile": self._dockerfile}, folder, services.store)
+            if buildx.run(services.engine, build, folder, services.no_cache, log.write):
                 return
-        shop.engine.require_alive()
+        services.engine.require_alive()
         buildx.require()
         what = f"building the `{build.target}` stage failed:"
         failure = log.failure(what, failed_step(log.lines()))

@@ -13,10 +13,10 @@ import imgbuild_pod
 from imgbuild.files import EPOCH
 from imgbuild.image.layering import wheel_layers
 from imgbuild.lock.formats import INSTALLER, CellLock, CondaPackage, DebianSet, LockedFile, Source
-from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell
+from imgbuild.store import Store
 from imgbuild.templating import render
-from imgbuild_forge.order import Order
+from imgbuild_forge.order import WheelOrder
 from imgbuild_pod import layout
 from imgbuild_pod.manifest import Manifest
 
@@ -44,7 +44,7 @@ def environment_files(cell: Cell, lock: CellLock, debs: DebianSet) -> Files:
     return files
 
 
-def forge_files(lock: CellLock, source: Source, order: Order) -> Files:
+def forge_files(lock: CellLock, source: Source, order: WheelOrder) -> Files:
     return {
         **_layer_script(),
         **_toolchain(lock),

@@ -21,7 +21,7 @@ import docker.types
 import requests
 
 from imgbuild.errors import CellError, MachineError
-from imgbuild.lock.visits import Visit
+from imgbuild.store.sessions import Session
 
 PLATFORM = "linux/amd64"
 OLDEST = 23  # the first to have heredocs and RUN --network in its built-in frontend
@@ -116,7 +116,7 @@ class Container:
 
 
 class Engine:
-    def __init__(self, owner: Visit | None = None) -> None:
+    def __init__(self, owner: Session | None = None) -> None:
         """Connect to the engine that the `docker` command would use, or say what is missing.
 
         Its containers bear the owner's id, for a later run to remove if this one is killed.

@@ -10,14 +10,14 @@ from imgbuild.errors import InputError
 from imgbuild.files import fingerprint
 from imgbuild.image import context
 from imgbuild.image.building import Builder
-from imgbuild.image.workshop import Workshop
+from imgbuild.image.services import Services
 from imgbuild.lock import conda
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CellLock, LockedFile, ReadyWheel, Source
 from imgbuild.lock.locking import Locker
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, FlashAttnWheel
 from imgbuild_forge import jobs
-from imgbuild_forge.order import Account, Order
+from imgbuild_forge.order import Account, WheelOrder
 from imgbuild_pod.versions import numbers
 
 
@@ -31,7 +31,7 @@ class Forged:
 class Forge:
     """It touches the engine only for a wheel that the store lacks."""
 
-    shop: Workshop
+    services: Services
     builder: Builder
     locker: Locker
     cell: Cell
@@ -46,7 +46,7 @@ class Forge:
             arch = "{}.{}".format(*divmod(numbers(stack.arch)[0], 10))
             env = {"TORCH_CUDA_ARCH_LIST": arch, "FORCE_CUDA": "1"}
         env |= self.cell.build_env.get(source.sdist.name, {})
-        return self._forge(source, Order(source.sdist.file, source.subdirectory, env))
+        return self._forge(source, WheelOrder(source.sdist.file, source.subdirectory, env))
 
     def _flash_attn(self) -> list[Forged]:
         match self.cell.flash_attn, self.lock.flash_attn:
@@ -54,42 +54,42 @@ class Forge:
                 fetch(
                     [wheel],
                     lambda _: {wheel.sha256: [address]},
-                    self.shop.store,
-                    self.shop.progress,
+                    self.services.store,
+                    self.services.progress,
                 )
                 return [Forged(wheel, None)]
             case FlashAttnBuild() as wanted, Source() as source:
                 version = wanted.wheel_version(self.cell.stack)
-                order = Order(source.sdist.file, flash_attn=version, arch=wanted.arch)
+                order = WheelOrder(source.sdist.file, flash_attn=version, arch=wanted.arch)
                 return [self._forge(source, order)]
         return []
 
-    def _forge(self, source: Source, order: Order) -> Forged:
-        shop, lock = self.shop, self.lock
+    def _forge(self, source: Source, order: WheelOrder) -> Forged:
+        services, lock = self.services, self.lock
         assert lock.toolchain
         torch = next(wheel for wheel in lock.wheels if wheel.name == "torch")
         base = os.environ.get("IMGBUILD_BASE") or self.cell.base
         # Not the whole environment: one more package must not cost hours.
         key = fingerprint(base, torch, lock.toolchain, source, order, context.forge_code())
-        known = shop.recall("wheel", key, LockedFile)
-        if known and shop.store.has(known.sha256):
+        known = services.recall("wheel", key, LockedFile)
+        if known and services.store.has(known.sha256):
             return Forged(known, None)
 
         name = source.sdist.name
-        shop.progress.say(f"  compiling {name} {order.flash_attn or source.sdist.version}")
-        fetch(lock.toolchain_with_installer, conda.locate, shop.store, shop.progress)
-        self.locker.fetch_source(self.cell, lock, source, shop.progress)
+        services.progress.say(f"  compiling {name} {order.flash_attn or source.sdist.version}")
+        fetch(lock.toolchain_with_installer, conda.locate, services.store, services.progress)
+        self.locker.fetch_source(self.cell, lock, source, services.progress)
         files = context.forge_files(lock, source, replace(order, most_jobs=self._most_jobs()))
-        with shop.store.scratch() as out:
-            self.builder.export("wheel", files, out, f"compile-{name}", shop.compile_on)
+        with services.store.scratch() as out:
+            self.builder.export("wheel", files, out, f"compile-{name}", services.compile_on)
             (made,) = out.glob("*.whl")
             account = Account(**json.loads((out / "account.json").read_bytes()))
             version = str(parse_wheel_filename(made.name)[1])
             wheel = LockedFile(
-                name=name, version=version, file=made.name, sha256=shop.store.add(made)
+                name=name, version=version, file=made.name, sha256=services.store.add(made)
             )
-        shop.remember("wheel", key, wheel)
-        shop.progress.say(
+        services.remember("wheel", key, wheel)
+        services.progress.say(
             f"  compiled {len(account.compiled)} files and reused {len(account.cached)}, "
             f"in {account.cpu_seconds} CPU s"
         )
@@ -103,5 +103,5 @@ class Forge:
         asked = os.environ.get("MAX_JOBS")
         if asked and not (asked.isdecimal() and int(asked)):
             raise InputError(f"MAX_JOBS is `{asked}`, and must be a number above 0.")
-        is_here = self.shop.engine.data_folder and not self.shop.compile_on
+        is_here = self.services.engine.data_folder and not self.services.compile_on
         return int(asked) if asked else jobs.affordable() if is_here else None

@@ -15,23 +15,23 @@ _LIBRARY = re.compile(
 
 
 @dataclass(frozen=True)
-class Layer:
+class WheelLayer:
     name: str
     title: str
     is_libraries: bool = False
     wheels: list[LockedFile] = field(default_factory=list)
 
 
-def wheel_layers(lock: CellLock) -> list[Layer]:
+def wheel_layers(lock: CellLock) -> list[WheelLayer]:
     layers = [
-        Layer("cudnn", "cuDNN", is_libraries=True),
-        Layer("cublas", "cuBLAS", is_libraries=True),
-        Layer("solvers", "cuSPARSE and cuSOLVER", is_libraries=True),
-        Layer("cuda", "NCCL and the smaller ones", is_libraries=True),
-        Layer("tools", "pip and uv"),
-        Layer("triton", "Triton, and what else torch brings"),
-        Layer("torch", "torch"),
-        Layer("packages", "The other packages"),
+        WheelLayer("cudnn", "cuDNN", is_libraries=True),
+        WheelLayer("cublas", "cuBLAS", is_libraries=True),
+        WheelLayer("solvers", "cuSPARSE and cuSOLVER", is_libraries=True),
+        WheelLayer("cuda", "NCCL and the smaller ones", is_libraries=True),
+        WheelLayer("tools", "pip and uv"),
+        WheelLayer("triton", "Triton, and what else torch brings"),
+        WheelLayer("torch", "torch"),
+        WheelLayer("packages", "The other packages"),
     ]
     by_name = {layer.name: layer for layer in layers}
     for wheel in lock.wheels:

@@ -4,8 +4,9 @@ from imgbuild.image.layering import wheel_layers
 from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.matrix.cell import Cell, FlashAttnBuild
 from imgbuild.templating import render
-from imgbuild_pod import attention, layout
+from imgbuild_pod import layout
 from imgbuild_pod.manifest import Manifest
+from imgbuild_pod.presets.nanochat import attention
 from imgbuild_pod.versions import kernels_cover, numbers
 
 

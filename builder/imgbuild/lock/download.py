@@ -16,8 +16,8 @@ from imgbuild.errors import MachineError
 from imgbuild.files import sha256_of
 from imgbuild.lock import network
 from imgbuild.lock.formats import LockedFile
-from imgbuild.lock.store import Store
 from imgbuild.progress import Progress
+from imgbuild.store import Store
 
 File = TypeVar("File", bound=LockedFile)
 

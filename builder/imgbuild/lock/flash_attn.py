@@ -10,8 +10,8 @@ from imgbuild.lock import wheels
 from imgbuild.lock.download import fetch_unlocked
 from imgbuild.lock.formats import LockedFile, ReadyWheel, Source
 from imgbuild.lock.network import redacted
-from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, FlashAttnWheel
+from imgbuild.store import Store
 
 NAME = "flash-attn"
 RUNS_WITH = ("einops",)

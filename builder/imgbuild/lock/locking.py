@@ -25,9 +25,9 @@ from imgbuild.lock.formats import (
 from imgbuild.lock.network import redacted
 from imgbuild.lock.source_packages import SourcePackages
 from imgbuild.lock.sources import Sources
-from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, Plan, Workload
 from imgbuild.progress import Progress
+from imgbuild.store import Store
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from imgbuild.errors import CellError, MachineError
 from imgbuild.lock import sdists, torch_ties, wheels
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import LockedFile
-from imgbuild.lock.store import Store
 from imgbuild.lock.uv import WHEELS_ONLY, Resolver
 from imgbuild.lock.wheels import TOOLS
 from imgbuild.matrix.cell import Cell
 from imgbuild.progress import Progress
+from imgbuild.store import Store
 
 _HAS_NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
 

@@ -16,10 +16,10 @@ from imgbuild.lock.formats import LockedFile, Source
 from imgbuild.lock.network import redacted
 from imgbuild.lock.resolution import dated
 from imgbuild.lock.sources import Sources
-from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Workload
 from imgbuild.matrix.requirements import GitAddress, git_address
 from imgbuild.progress import Progress
+from imgbuild.store import Store
 from imgbuild_forge import archives
 
 

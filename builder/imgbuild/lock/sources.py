@@ -12,9 +12,9 @@ from imgbuild.errors import InputError, MachineError
 from imgbuild.files import EPOCH, fingerprint
 from imgbuild.lock.git import GitError, git
 from imgbuild.lock.network import redacted
-from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Plan, Workload
 from imgbuild.matrix.workloads import folder_of, is_url
+from imgbuild.store import Store
 
 # Left out at any depth, whether or not git ignores them: secrets, and other machines' leavings.
 NEVER = (".git", ".env", ".env.*", ".venv", "__pycache__", ".DS_Store")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from imgbuild.matrix import nanochat
 from imgbuild.matrix.cell import Stack
 from imgbuild.matrix.document import Document, listing, suggestion
+from imgbuild.matrix.presets import nanochat
 from imgbuild.matrix.schema import Card, Tables, TorchSeries
 from imgbuild_pod.versions import kernels_cover, numbers
 

@@ -15,7 +15,7 @@ MOST_CELLS = 10_000
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PossibleCell:
     stack: Stack
     place: Place = ("matrix",)
     include: Include | None = None
@@ -62,7 +62,7 @@ def _check_build(typed: str, stacks: list[Stack], place: Place, document: Docume
         )
 
 
-def expand(product: Product, tables: Compatibility, document: Document) -> list[Candidate]:
+def expand(product: Product, tables: Compatibility, document: Document) -> list[PossibleCell]:
     product = product.model_copy(update={"cuda": product.cuda or _implied_cuda(product.torch)[:1]})
     stacks = _product(product, tables, document)
     excluded: set[Stack] = set()
@@ -73,7 +73,7 @@ def expand(product: Product, tables: Compatibility, document: Document) -> list[
             message = "this `exclude` matches no combination of the axes."
             document.complain(("matrix", "exclude", index), message)
         excluded.update(matched if wanted else ())
-    kept = [Candidate(stack) for stack in stacks if stack not in excluded]
+    kept = [PossibleCell(stack) for stack in stacks if stack not in excluded]
     for index, typed in enumerate(product.torch):
         if "+" in typed:
             its = [c.stack for c in kept if c.stack.torch == _release(typed, tables)]
@@ -98,7 +98,9 @@ def _product(product: Product, tables: Compatibility, document: Document) -> lis
     return list(dict.fromkeys(stacks))
 
 
-def _included(product: Product, tables: Compatibility, document: Document) -> Iterator[Candidate]:
+def _included(
+    product: Product, tables: Compatibility, document: Document
+) -> Iterator[PossibleCell]:
     for index, include in enumerate(product.include):
         place = ("matrix", "include", index)
         cuda = include.cuda or next(iter(_implied_cuda([include.torch])), None)
@@ -108,6 +110,6 @@ def _included(product: Product, tables: Compatibility, document: Document) -> It
             torch, cuda = _release(include.torch, tables), None if include.arch == "cpu" else cuda
             stack = Stack(include.python, cuda, torch, include.arch)
             _check_build(include.torch, [stack], (*place, "torch"), document)
-            yield Candidate(stack, place, include)
+            yield PossibleCell(stack, place, include)
         elif not document.lost("cuda"):
             document.complain(place, f"`arch: {include.arch}` needs a `cuda` version.")

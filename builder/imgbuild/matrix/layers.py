@@ -10,13 +10,13 @@ from imgbuild.matrix.schema import FlashAttn, Settings
 
 
 @dataclass(frozen=True)
-class Layer:
+class SettingsLayer:
     place: Place
     settings: Settings
     merges: bool = False  # an override merges maps; an `include` replaces them
 
 
-def flatten(layers: list[Layer]) -> Settings:
+def flatten(layers: list[SettingsLayer]) -> Settings:
     result = Settings()
     for layer in layers:
         said = layer.settings.model_fields_set & Settings.model_fields.keys()
@@ -24,7 +24,7 @@ def flatten(layers: list[Layer]) -> Settings:
     return result
 
 
-def origin(layers: list[Layer], *keys: str) -> Place:
+def origin(layers: list[SettingsLayer], *keys: str) -> Place:
     """Where the last layer to mention this setting, or most of its path, does so."""
     last = max(reversed(layers), key=lambda layer: _depth(layer.settings, keys))
     return (*last.place, *keys)

@@ -10,8 +10,8 @@ from imgbuild.errors import InputError
 from imgbuild.matrix.cell import Cell, Plan, Skipped
 from imgbuild.matrix.compatibility import Compatibility, Objection
 from imgbuild.matrix.document import Document, Place, listing
-from imgbuild.matrix.expansion import Candidate, axis_values, expand, require_few_enough
-from imgbuild.matrix.layers import Layer, origin
+from imgbuild.matrix.expansion import PossibleCell, axis_values, expand, require_few_enough
+from imgbuild.matrix.layers import SettingsLayer, origin
 from imgbuild.matrix.parsing import MOST_BYTES
 from imgbuild.matrix.schema import MatrixFile
 from imgbuild.matrix.settings import CellMaker
@@ -61,7 +61,7 @@ def _matches(names: Sequence[str], globs: Sequence[str]) -> bool:
     return any(fnmatchcase(name, glob) for name in names for glob in globs)
 
 
-def _some(cells: Sequence[Cell | Candidate]) -> str:
+def _some(cells: Sequence[Cell | PossibleCell]) -> str:
     ids = [cell.id for cell in cells[:6]]
     return f"The cells are {listing([*ids, 'more'] if len(cells) > 6 else ids or ['none'])}."
 
@@ -75,8 +75,8 @@ class _Planner:
         self._tables = Compatibility(self._file.compatibility)
         self._maker = CellMaker(self._file, path.parent, self._tables, document)
         self._candidates = expand(self._file.matrix, self._tables, document)
-        self._cells: list[tuple[Candidate, Cell]] = []
-        self._refused: list[tuple[Candidate, list[Objection]]] = []
+        self._cells: list[tuple[PossibleCell, Cell]] = []
+        self._refused: list[tuple[PossibleCell, list[Objection]]] = []
         self._taken: dict[str, str] = {}
 
     def plan(self) -> Plan:
@@ -84,7 +84,7 @@ class _Planner:
             if key not in self._file.model_fields_set and not self._document.lost(key):
                 self._document.complain((), f"`{key}` is missing. Add `{key}: {example}`.")
         if not self._candidates:  # the settings can be judged all the same
-            self._maker.shared([Layer((), self._file)], None)
+            self._maker.shared([SettingsLayer((), self._file)], None)
         for candidate in self._candidates:
             self._judge(candidate)
         self._check_axes()
@@ -98,20 +98,20 @@ class _Planner:
         ]
         return Plan(self._path, [cell for _, cell in self._cells], skipped)
 
-    def _layers(self, candidate: Candidate) -> list[Layer]:
-        own = [Layer(candidate.place, candidate.include)] if candidate.include else []
+    def _layers(self, candidate: PossibleCell) -> list[SettingsLayer]:
+        own = [SettingsLayer(candidate.place, candidate.include)] if candidate.include else []
         overrides = [
-            Layer(("overrides", index), override, merges=True)
+            SettingsLayer(("overrides", index), override, merges=True)
             for index, override in enumerate(self._file.overrides)
             if _matches(self._selectable(candidate), override.select)
         ]
-        return [Layer((), self._file), *own, *overrides]
+        return [SettingsLayer((), self._file), *own, *overrides]
 
-    def _selectable(self, candidate: Candidate) -> list[str]:
+    def _selectable(self, candidate: PossibleCell) -> list[str]:
         alias = candidate.include.alias if candidate.include else None
         return [candidate.id, alias] if alias else [candidate.id]
 
-    def _judge(self, candidate: Candidate) -> None:
+    def _judge(self, candidate: PossibleCell) -> None:
         shared = self._maker.shared(self._layers(candidate), candidate.stack)
         objections = self._tables.objections(candidate.stack, [w.name for w in shared.workloads])
         if not objections:

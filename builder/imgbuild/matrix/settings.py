@@ -7,13 +7,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from imgbuild.matrix import flash_attn, nanochat, requirements, simulation, workloads
+from imgbuild.matrix import flash_attn, requirements, simulation, workloads
 from imgbuild.matrix.cell import OLDEST_NVCC, Cell, FlashAttnBuild, FlashAttnWheel, Stack, Workload
 from imgbuild.matrix.compatibility import Compatibility
 from imgbuild.matrix.document import Document, Place
-from imgbuild.matrix.expansion import Candidate
-from imgbuild.matrix.layers import Layer, flatten, origin
+from imgbuild.matrix.expansion import PossibleCell
+from imgbuild.matrix.layers import SettingsLayer, flatten, origin
 from imgbuild.matrix.parsing import MOST_BYTES
+from imgbuild.matrix.presets import nanochat
 from imgbuild.matrix.schema import MatrixFile, Settings
 
 # Docker's limit, less the `-<digest prefix>` of the tag that never moves.
@@ -24,7 +25,7 @@ LONGEST_TAG = 128 - 13
 class Shared:
     """The part of a cell that is the same for all cells with the same layers."""
 
-    layers: list[Layer]
+    layers: list[SettingsLayer]
     settings: Settings
     packages: list[Requirement]
     workloads: tuple[Workload, ...]
@@ -57,7 +58,7 @@ class CellMaker:
         self._document = document
         self._shared: dict[tuple[object, ...], Shared] = {}
 
-    def shared(self, layers: list[Layer], stack: Stack | None) -> Shared:
+    def shared(self, layers: list[SettingsLayer], stack: Stack | None) -> Shared:
         """With no stack, for the usual kind of GPU."""
         on_cpu, too_old = bool(stack and not stack.cuda), bool(stack and flash_attn.absence(stack))
         key = (on_cpu, too_old, *(layer.place for layer in layers))
@@ -74,7 +75,7 @@ class CellMaker:
             )
         return self._shared[key]
 
-    def cell(self, candidate: Candidate, shared: Shared) -> Cell:
+    def cell(self, candidate: PossibleCell, shared: Shared) -> Cell:
         stack, settings, file = candidate.stack, shared.settings, self._file
         series = self._tables.series(stack.torch)
         toolkit = self._tables.cuda.get(stack.cuda or "")
@@ -191,7 +192,7 @@ class CellMaker:
                 )
 
     def _workloads(
-        self, settings: Settings, layers: list[Layer], setting: workloads.Setting
+        self, settings: Settings, layers: list[SettingsLayer], setting: workloads.Setting
     ) -> tuple[Workload, ...]:
         def complain(name: str, key: str, message: str) -> None:
             if not self._document.lost(key):

@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from imgbuild_pod import attention
 from imgbuild_pod.layout import CACHE_VARIABLES
+from imgbuild_pod.presets.nanochat import attention
 from imgbuild_pod.trim import DTYPES, OPTIONS
 
 T = TypeVar("T")

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from imgbuild.matrix import nanochat, schema
+from imgbuild.matrix import schema
 from imgbuild.matrix.cell import Workload
+from imgbuild.matrix.presets import nanochat
 from imgbuild_pod.manifest import Run
 
 # Takes the key at fault, and what is wrong with it.

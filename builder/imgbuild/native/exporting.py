@@ -5,8 +5,8 @@ from pathlib import Path
 from imgbuild.errors import InputError
 from imgbuild.files import write_atomically
 from imgbuild.lock.formats import INSTALLER, CellLock, LockedFile
-from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell
+from imgbuild.store import Store
 from imgbuild.templating import render
 
 _FILES = ("environment.yml", "requirements.txt")

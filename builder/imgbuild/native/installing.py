@@ -12,32 +12,32 @@ from uv import find_uv_bin
 import imgbuild_pod
 from imgbuild.image import context
 from imgbuild.image.log import Log
-from imgbuild.image.workshop import Workshop
+from imgbuild.image.services import Services
 from imgbuild.lock import conda, wheels
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CellLock, CondaPackage, LockedFile
 from imgbuild.matrix.cell import Cell
 from imgbuild_forge import cuda_home
+from imgbuild_pod.checks.probes import VERDICT
+from imgbuild_pod.checks.stages import anywhere
 from imgbuild_pod.manifest import Manifest
-from imgbuild_pod.probes import VERDICT
-from imgbuild_pod.stages import anywhere
 
 
 def install(
-    shop: Workshop, cell: Cell, lock: CellLock, built: list[LockedFile], prefix: Path
+    services: Services, cell: Cell, lock: CellLock, built: list[LockedFile], prefix: Path
 ) -> None:
-    download = partial(fetch, store=shop.store, progress=shop.progress)
+    download = partial(fetch, store=services.store, progress=services.progress)
     download([*lock.conda, *(lock.toolchain_with_installer if cell.nvcc else [])], conda.locate)
     download(lock.wheels, partial(wheels.locate, cell.stack))
     python = prefix / "bin/python"
-    with shop.store.scratch() as scratch, shop.log(cell.id, "env") as log:
-        _create(shop, lock.conda, prefix, scratch / "python", log)
-        context.write(context.stored([*lock.wheels, *built]), scratch / "wheels", shop.store)
+    with services.store.scratch() as scratch, services.log(cell.id, "env") as log:
+        _create(services, lock.conda, prefix, scratch / "python", log)
+        context.write(context.stored([*lock.wheels, *built]), scratch / "wheels", services.store)
         flags = ("--no-config", "--no-index", "--no-deps", "--no-cache", "--compile-bytecode")
         files = sorted(scratch.glob("wheels/*"))
         _run(log, find_uv_bin(), "pip", "install", f"--python={python}", *flags, *files)
         if cell.nvcc:
-            _create(shop, lock.toolchain_with_installer, prefix / "cuda", scratch / "nvcc", log)
+            _create(services, lock.toolchain_with_installer, prefix / "cuda", scratch / "nvcc", log)
             _run(log, python, "-I", cuda_home.__file__, prefix / "cuda")
     # What `conda activate` sets.
     (prefix / "conda-meta/state").write_text(json.dumps({"env_vars": variables(cell, prefix)}))
@@ -47,30 +47,30 @@ def variables(cell: Cell, prefix: Path) -> dict[str, str]:
     return ({"CUDA_HOME": str(prefix / "cuda")} if cell.nvcc else {}) | cell.env
 
 
-def check(shop: Workshop, cell: Cell, manifest: Manifest, prefix: Path) -> None:
+def check(services: Services, cell: Cell, manifest: Manifest, prefix: Path) -> None:
     """With the probes that `verify` runs in an image. They are lent, and not installed."""
     files = context.code(imgbuild_pod, "*.py", "*.ini") | {"manifest.json": manifest.to_json()}
-    with shop.store.scratch() as scratch, shop.log(cell.id, "env-verify") as log:
-        context.write(files, scratch, shop.store)
+    with services.store.scratch() as scratch, services.log(cell.id, "env-verify") as log:
+        context.write(files, scratch, services.store)
         for name in anywhere(manifest):
             command = (
                 prefix / "bin/python",
                 "-s",
                 "-m",
-                "imgbuild_pod.probes",
+                "imgbuild_pod.checks.probes",
                 name,
                 "manifest.json",
             )
             path = f"{prefix}/bin:{os.environ.get('PATH', '')}"
             _run(log, *command, cwd=scratch, PATH=path, **variables(cell, prefix))
         for line in (line for line in log.lines() if line.startswith(VERDICT)):
-            shop.progress.say(f"    {line.removeprefix(VERDICT)}")
+            services.progress.say(f"    {line.removeprefix(VERDICT)}")
 
 
 def _create(
-    shop: Workshop, packages: list[CondaPackage], prefix: Path, scratch: Path, log: Log
+    services: Services, packages: list[CondaPackage], prefix: Path, scratch: Path, log: Log
 ) -> None:
-    context.write(context.conda_files(packages, scratch.as_uri()), scratch, shop.store)
+    context.write(context.conda_files(packages, scratch.as_uri()), scratch, services.store)
     with tarfile.open(scratch / "micromamba.tar.bz2") as tar:
         program = tar.extractfile("bin/micromamba")
         assert program

@@ -7,16 +7,15 @@ from imgbuild.files import fingerprint
 from imgbuild.image import buildx, render
 from imgbuild.image.building import Builder
 from imgbuild.image.forging import Forge, Forged
-from imgbuild.image.workshop import Workshop
-from imgbuild.lock import needs
+from imgbuild.image.services import Services
 from imgbuild.lock.formats import CellLock
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
-from imgbuild.lock.store import Store
 from imgbuild.matrix.cell import Cell, Plan
 from imgbuild.native import exporting, installing, prefix
 from imgbuild.outcome import Outcome
 from imgbuild.progress import Progress
+from imgbuild.store import Store, gc_roots
 
 
 class Native:
@@ -30,24 +29,24 @@ class Native:
         if builder:
             buildx.require(builder)
         self._plan = plan
-        self._shop = Workshop(Store.default(), Progress(), no_cache, compile_on=builder)
-        store = self._shop.store
+        self._services = Services(Store.default(), Progress(), no_cache, compile_on=builder)
+        store = self._services.store
         self._locker = Locker(plan, Sources(plan, clones, store), store, upgrade=False)
 
     def export_wheels(self, folder: Path) -> tuple[list[Outcome], list[tuple[str, Forged]]]:
         outcomes, exported = [], []
         for cell in self._plan.cells:
-            outcomes.append(outcome := Outcome(cell.id, self._shop.progress))
+            outcomes.append(outcome := Outcome(cell.id, self._services.progress))
             with outcome.recording():
                 for forged in self._lock_and_forge(cell, outcome)[1]:
-                    self._shop.store.copy_out(forged.wheel.sha256, folder / forged.wheel.file)
+                    self._services.store.copy_out(forged.wheel.sha256, folder / forged.wheel.file)
                     exported.append((cell.id, forged))
         return outcomes, exported
 
     def create_environment(self, cell: Cell, folder: Path) -> Outcome:
         prefix.require_a_fitting_machine()
         prefix.require_ours(folder)
-        outcome = Outcome(cell.id, self._shop.progress)
+        outcome = Outcome(cell.id, self._services.progress)
         with outcome.recording():
             lock, forged = self._lock_and_forge(cell, outcome)
             wheels = [each.wheel for each in forged]
@@ -57,26 +56,28 @@ class Native:
                 with outcome.stage("install") as stage:
                     stage.reused = is_there
                     if not is_there:
-                        installing.install(self._shop, cell, lock, wheels, folder)
+                        installing.install(self._services, cell, lock, wheels, folder)
                 with outcome.stage("verify"):
                     manifest = render.manifest(cell, lock, wheels, {})
-                    installing.check(self._shop, cell, manifest, folder)
+                    installing.check(self._services, cell, manifest, folder)
         return outcome
 
     def export_environment(self, cell: Cell, folder: Path) -> Outcome:
         exporting.require_ours(folder)
-        outcome = Outcome(cell.id, self._shop.progress)
+        outcome = Outcome(cell.id, self._services.progress)
         with outcome.recording():
             lock, forged = self._lock_and_forge(cell, outcome)
-            exporting.export(cell, lock, [each.wheel for each in forged], self._shop.store, folder)
+            exporting.export(
+                cell, lock, [each.wheel for each in forged], self._services.store, folder
+            )
         return outcome
 
     def _lock_and_forge(self, cell: Cell, outcome: Outcome) -> tuple[CellLock, list[Forged]]:
         with outcome.stage("lock") as stage:
             lock, stage.reused = self._locker.lock(cell)
-        noting = needs.noting(self._shop.store, self._locker.path(cell), "wheels")
-        with self._shop.turn(cell.id), outcome.stage("build") as stage, noting:
-            builder = Builder(self._shop, self._plan, cell, lock)
-            forged = Forge(self._shop, builder, self._locker, cell, lock).wheels()
+        rooting = gc_roots.rooting(self._services.store, self._locker.path(cell), "wheels")
+        with self._services.turn(cell.id), outcome.stage("build") as stage, rooting:
+            builder = Builder(self._services, self._plan, cell, lock)
+            forged = Forge(self._services, builder, self._locker, cell, lock).wheels()
             stage.reused = not any(each.account for each in forged)
         return lock, forged

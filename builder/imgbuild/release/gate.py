@@ -7,11 +7,11 @@ from pathlib import Path
 from imgbuild.errors import CellError, InputError, NoDeviceError
 from imgbuild.files import fingerprint
 from imgbuild.image.engine import Engine, Image
-from imgbuild.image.workshop import Workshop
+from imgbuild.image.pushed import digest_of
+from imgbuild.image.services import Services
 from imgbuild.matrix.document import listing
 from imgbuild.release import reports
-from imgbuild.release.pushed import digest_of
-from imgbuild.release.runner import LocalRunner, Runner
+from imgbuild.runners.stage import LocalRunner, Runner
 from imgbuild_pod import layout
 from imgbuild_pod.manifest import Device, Manifest
 
@@ -50,36 +50,38 @@ def parse_manifest(image: str, text: str | None) -> Manifest:
         raise InputError(f"the manifest of {image} can't be read: {error}.") from None
 
 
-def smoke(shop: Workshop, image: Image, manifest: Manifest, runner: Runner | None = None) -> Pass:
+def smoke(
+    services: Services, image: Image, manifest: Manifest, runner: Runner | None = None
+) -> Pass:
     """Test on each card in `smoke.gpus`, or else on any one device. By default, on this machine."""
-    runner = runner or LocalRunner(shop)
+    runner = runner or LocalRunner(services)
     devices = runner.devices(image, manifest)
     choices = [[device] for device in devices if device.name in manifest.smoke_cards] or [devices]
     passes, reused = {}, True
     for choice in choices:
-        stored = {device: shop.recall("smoke", _key(image, device), dict) for device in choice}
+        stored = {device: services.recall("smoke", _key(image, device), dict) for device in choice}
         known = {device: report for device, report in stored.items() if report}
         # A failure must be made good on its own card, and is not outvoted by another.
         failed = [device for device, report in known.items() if not reports.is_pass(report)]
         if known and not failed:
             device = next(iter(known))
         else:
-            device, reused = _test(shop, image, manifest, runner, failed or choice), False
-        passes[device.name] = shop.store.result_path("smoke", _key(image, device))
+            device, reused = _test(services, image, manifest, runner, failed or choice), False
+        passes[device.name] = services.store.result_path("smoke", _key(image, device))
     if untested := [card for card in manifest.smoke_cards if card not in passes]:
         raise NoDeviceError(f"`smoke.gpus` also asks for {listing(untested)}, which is not here")
     return Pass(image, manifest, list(passes.values()), reused)
 
 
 def _test(
-    shop: Workshop, image: Image, manifest: Manifest, runner: Runner, choice: Sequence[Device]
+    services: Services, image: Image, manifest: Manifest, runner: Runner, choice: Sequence[Device]
 ) -> Device:
     verdict = runner.test(image, manifest, choice)
     key = _key(image, verdict.device)
     # A failure is stored too, since it withdraws any earlier pass.
-    shop.remember("smoke", key, reports.make(digest_of(image), manifest, verdict))
+    services.remember("smoke", key, reports.make(digest_of(image), manifest, verdict))
     if not verdict.examination.passed:
-        raise GateError(verdict.examination.failure(), shop.store.result_path("smoke", key))
+        raise GateError(verdict.examination.failure(), services.store.result_path("smoke", key))
     return verdict.device
 
 

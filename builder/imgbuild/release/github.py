@@ -8,8 +8,8 @@ from pathlib import Path
 
 from imgbuild.errors import InputError
 from imgbuild.matrix.cell import Cell
-from imgbuild.release.registry.names import Name
-from imgbuild.release.rental.terms import Terms
+from imgbuild.remote.registry.names import Name
+from imgbuild.remote.rental.terms import Terms
 from imgbuild.templating import render
 
 WORKFLOWS = ("images.yml", "locks.yml", "sweep.yml")

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from imgbuild.files import fingerprint
-from imgbuild.lock.store import Store
-from imgbuild.release.pushed import Pushed
+from imgbuild.image.pushed import Pushed
 from imgbuild.release.reports import Report, is_pass
+from imgbuild.store import Store
 from imgbuild_pod.manifest import Manifest
 
 VERSION = 1

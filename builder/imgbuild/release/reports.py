@@ -7,8 +7,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from imgbuild.lock.store import Store
-from imgbuild.release.runner import Verdict
+from imgbuild.runners.stage import Verdict
+from imgbuild.store import Store
 from imgbuild_pod.manifest import Manifest
 
 VERSION = 1

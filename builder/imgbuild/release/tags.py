@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from imgbuild.image.engine import Engine
+from imgbuild.image.pushed import digest_of
 from imgbuild.release.gate import Pass
-from imgbuild.release.pushed import digest_of
 from imgbuild_pod.manifest import Manifest
 
 

@@ -8,10 +8,10 @@ from imgbuild.files import fingerprint
 from imgbuild.image.context import code
 from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
-from imgbuild.image.examination import examine
-from imgbuild.image.workshop import Workshop
-from imgbuild.lock.store import Store
-from imgbuild.warm.null_device import NullDevice
+from imgbuild.image.services import Services
+from imgbuild.runners.engine import examine
+from imgbuild.runners.null_device import NullDevice
+from imgbuild.store import Store
 from imgbuild.warm.targets import crowding
 from imgbuild_pod.manifest import Manifest, Run, Warm
 
@@ -45,7 +45,7 @@ class _Result:
 
 
 def warm(
-    shop: Workshop,
+    services: Services,
     software: str,
     unbaked: Image,
     manifest: Manifest,
@@ -65,18 +65,21 @@ def warm(
             key = fingerprint(
                 software, ours, manifest.env, source, run.within(batch), slot.device, stand_in
             )
-            result = shop.recall("warm", key, _Result)
-            if not (result and shop.store.has(result.cache)):
-                shop.progress.say(f"  warming {run.id} on {slot}")
-                if shortage := crowding(slot, shop.engine.memory):
-                    shop.progress.say(f"  note: {shortage}")
-                result, reused = _warm_one(shop, unbaked, manifest, run, slot, null, batch), False
-                shop.remember("warm", key, result)
+            result = services.recall("warm", key, _Result)
+            if not (result and services.store.has(result.cache)):
+                services.progress.say(f"  warming {run.id} on {slot}")
+                if shortage := crowding(slot, services.engine.memory):
+                    services.progress.say(f"  note: {shortage}")
+                result, reused = (
+                    _warm_one(services, unbaked, manifest, run, slot, null, batch),
+                    False,
+                )
+                services.remember("warm", key, result)
             archives.append(result.cache)
             made_on = "null-device" if slot.null else "device"
             facts = {name: value for name, value in vars(result).items() if name != "cache"}
             entries.append(Warm(run.id, slot.device, slot.gpu_count, made_on=made_on, **facts))
-        caches[run.id] = joined(shop.store, archives)
+        caches[run.id] = joined(services.store, archives)
     return Warmed(entries, caches, reused)
 
 
@@ -97,7 +100,7 @@ def _pretraining_batch(manifest: Manifest, run: Run, slot: Slot) -> int | None:
 
 
 def _warm_one(
-    shop: Workshop,
+    services: Services,
     image: Image,
     manifest: Manifest,
     run: Run,
@@ -105,16 +108,16 @@ def _warm_one(
     null: NullDevice,
     batch: int | None,
 ) -> _Result:
-    with shop.store.scratch() as scratch:
+    with services.store.scratch() as scratch:
         cache = scratch / "cache.tar"
         library = null.archive if slot.null else None
-        outcome = examine(shop, image, manifest, "warm", [run], slot, library, cache, batch)
+        outcome = examine(services, image, manifest, "warm", [run], slot, library, cache, batch)
         if not outcome.passed:
             raise outcome.failure()
         (check,) = outcome.checks
         peak = check.figures.get("peak_mib")
         return _Result(
-            shop.store.add(cache), check.graphs, check.command, round(peak) if peak else None
+            services.store.add(cache), check.graphs, check.command, round(peak) if peak else None
         )
 
 

@@ -5,27 +5,27 @@ from collections.abc import Sequence
 from imgbuild.files import fingerprint
 from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
-from imgbuild.image.examination import examine
-from imgbuild.image.workshop import Workshop
-from imgbuild.warm.null_device import NullDevice
+from imgbuild.image.services import Services
+from imgbuild.runners.engine import examine
+from imgbuild.runners.null_device import NullDevice
 from imgbuild_pod.manifest import Manifest
 from imgbuild_pod.report import Check
 
 
 def verify(
-    shop: Workshop, image: Image, manifest: Manifest, slots: Sequence[Slot], null: NullDevice
+    services: Services, image: Image, manifest: Manifest, slots: Sequence[Slot], null: NullDevice
 ) -> bool:
     """Check versions, imports and each cache, on what it was warmed on. True if that was known."""
     reused = True
     places: Sequence[Slot | None] = slots
     for slot in places or [None]:
         key = fingerprint(image.id, slot and (slot.device, slot.gpu_count, slot.null))
-        if not shop.recall("verify", key, list[Check]):
+        if not services.recall("verify", key, list[Check]):
             runs = [run for run in manifest.runs if slot and slot.takes(run)]
             library = null.archive if slot and slot.null else None
-            outcome = examine(shop, image, manifest, "verify", runs, slot, library)
+            outcome = examine(services, image, manifest, "verify", runs, slot, library)
             if not outcome.passed:
                 raise outcome.failure()
-            shop.remember("verify", key, outcome.checks)
+            services.remember("verify", key, outcome.checks)
             reused = False
     return reused

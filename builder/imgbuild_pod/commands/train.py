@@ -23,11 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from imgbuild_pod import cards
     from imgbuild_pod.job.choosing import Wish, choose
     from imgbuild_pod.manifest import this_image
-    from imgbuild_pod.mounts import Mounts
-    from imgbuild_pod.process import shell
+    from imgbuild_pod.system import cards
+    from imgbuild_pod.system.mounts import Mounts
+    from imgbuild_pod.system.process import shell
     from imgbuild_pod.volume import copies
 
     manifest = this_image()

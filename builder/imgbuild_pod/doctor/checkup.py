@@ -6,13 +6,13 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from imgbuild_pod import cgroup, defaults
 from imgbuild_pod.doctor import amd, dataset, gpu, image, limits, storage
 from imgbuild_pod.doctor.diagnosis import Diagnosis
 from imgbuild_pod.doctor.survey import survey
 from imgbuild_pod.errors import InputError
 from imgbuild_pod.manifest import this_image
-from imgbuild_pod.mounts import Mounts
+from imgbuild_pod.system import cgroup, defaults
+from imgbuild_pod.system.mounts import Mounts
 
 
 @dataclass(frozen=True)

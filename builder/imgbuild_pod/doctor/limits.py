@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from imgbuild_pod import cgroup
 from imgbuild_pod.doctor.diagnosis import Diagnosis
+from imgbuild_pod.system import cgroup
 
 MIB = 2**20
 THREADS_A_CORE = 10  # torch, BLAS, tokenizers and Arrow each keep pools, in each rank and worker

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from imgbuild_pod.opening import open_bytes
+from imgbuild_pod.system.opening import open_bytes
 
 _SAMPLE = 200
 

@@ -6,7 +6,7 @@ import os
 import shutil
 
 from imgbuild_pod.doctor.diagnosis import Diagnosis
-from imgbuild_pod.mounts import Mounts
+from imgbuild_pod.system.mounts import Mounts
 
 GB = 10**9
 TOO_LITTLE, LITTLE = 5 * GB, 20 * GB

@@ -13,7 +13,7 @@ from typing import IO, cast
 
 from imgbuild_pod.explain.rules import KINDS, Rule, letters, rules
 from imgbuild_pod.explain.sieve import Sieve
-from imgbuild_pod.opening import open_bytes
+from imgbuild_pod.system.opening import open_bytes
 
 PIECE = 1 << 20
 OVERLAP = 4096  # enough for any wrapped message that straddles two pieces

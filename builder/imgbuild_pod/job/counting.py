@@ -6,7 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
-from imgbuild_pod import counters
+from imgbuild_pod.inductor import counters
 from imgbuild_pod.manifest import this_image
 
 # Stands in for the hook, then makes way for the sitecustomize that it hides.

@@ -11,8 +11,8 @@ import urllib.parse
 import urllib.request
 from pathlib import Path
 
-from imgbuild_pod import defaults
 from imgbuild_pod.errors import InputError, MachineError
+from imgbuild_pod.system import defaults
 
 _ON_THE_HUB = re.compile(r"hf://((?:datasets/|spaces/)?[\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)")
 

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from imgbuild_pod.mounts import Mounts
+from imgbuild_pod.system.mounts import Mounts
 
 SYNC_EVERY = 2  # seconds; the most that is lost if the machine itself dies
 TAIL = 3000

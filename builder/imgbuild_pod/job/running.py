@@ -23,7 +23,7 @@ from imgbuild_pod.job.expectations import Expectation
 from imgbuild_pod.job.idle import IdleWatch, utilisation
 from imgbuild_pod.job.log import Log, usual_folder
 from imgbuild_pod.job.supervision import Ending, supervise
-from imgbuild_pod.mounts import Mounts
+from imgbuild_pod.system.mounts import Mounts
 
 NOTIFY_ATTEMPTS = 3
 

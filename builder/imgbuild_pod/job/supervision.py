@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from imgbuild_pod.job.idle import IdleWatch
 from imgbuild_pod.job.log import Log
-from imgbuild_pod.process import describe_exit, signal_group
+from imgbuild_pod.system.process import describe_exit, signal_group
 
 GRACE = 30  # seconds to save a checkpoint in, after being told to stop
 _TO_ALL = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import time
 
-from imgbuild_pod import stages
+from imgbuild_pod.checks import stages
 from imgbuild_pod.manifest import Manifest, this_image
 from imgbuild_pod.rented import host, messages, timer
 

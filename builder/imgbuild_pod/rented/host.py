@@ -10,9 +10,9 @@ import json
 import sys
 from pathlib import Path
 
-from imgbuild_pod import processor
 from imgbuild_pod.manifest import Device, Manifest
-from imgbuild_pod.process import execute
+from imgbuild_pod.system import processor
+from imgbuild_pod.system.process import execute
 from imgbuild_pod.versions import numbers
 
 PATIENCE = 120

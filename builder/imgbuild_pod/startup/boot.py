@@ -9,11 +9,12 @@ import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
-from imgbuild_pod import uv_shim
 from imgbuild_pod.manifest import this_image
-from imgbuild_pod.mounts import Mounts
+from imgbuild_pod.presets.nanochat import home
 from imgbuild_pod.startup import shells, sshd
-from imgbuild_pod.volume import copies, nanochat_home
+from imgbuild_pod.system import uv_shim
+from imgbuild_pod.system.mounts import Mounts
+from imgbuild_pod.volume import copies
 
 
 def set_up() -> None:
@@ -68,7 +69,7 @@ def _move_in() -> None:
             copies.make(manifest, volume)
         if manifest and "nanochat" in manifest.sources:
             if volume:
-                nanochat_home.link(volume)
+                home.link(volume)
             # One of its scripts activates .venv without making it.
             if os.access(folder := copies.folder("nanochat", volume), os.W_OK):
                 uv_shim.point_at_the_image(folder)

@@ -10,7 +10,7 @@ from imgbuild_pod.doctor.checkup import Request, check_up
 from imgbuild_pod.doctor.diagnosis import Diagnosis, blockers
 from imgbuild_pod.job.choosing import shorthand
 from imgbuild_pod.manifest import Manifest, this_image
-from imgbuild_pod.mounts import Mounts, is_within
+from imgbuild_pod.system.mounts import Mounts, is_within
 from imgbuild_pod.volume import copies
 
 

@@ -9,7 +9,8 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from imgbuild_pod import defaults, layout
+from imgbuild_pod import layout
+from imgbuild_pod.system import defaults
 
 _A_SHELLS_OWN = {"_", "HOME", "LOGNAME", "OLDPWD", "PWD", "SHELL", "SHLVL", "TERM", "USER"}
 

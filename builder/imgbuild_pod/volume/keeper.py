@@ -14,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from imgbuild_pod import processor
+from imgbuild_pod.system import processor
 from imgbuild_pod.volume import packs
 from imgbuild_pod.volume.kept import Kept
 

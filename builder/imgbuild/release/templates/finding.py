@@ -4,18 +4,18 @@ from functools import cache
 
 from imgbuild.errors import MachineError
 from imgbuild.image.engine import Engine
-from imgbuild.lock.store import Store
+from imgbuild.image.pushed import Pushed
 from imgbuild.release import gate, reports
-from imgbuild.release.patience import Patience
-from imgbuild.release.pushed import Pushed
-from imgbuild.release.registry.names import Name
-from imgbuild.release.registry.publisher import Publisher
-from imgbuild.release.registry.staging import unpacked_bytes
+from imgbuild.release.publisher import Publisher
 from imgbuild.release.released import Release
+from imgbuild.release.staging import unpacked_bytes
+from imgbuild.remote.registry.names import Name
+from imgbuild.remote.retry import RetryPolicy
+from imgbuild.store import Store
 
 
-def in_registry(tag: str, store: Store, patience: Patience) -> Release | None:
-    return Publisher(tag, store, patience).released(Name.parse(tag).reference)
+def in_registry(tag: str, store: Store, retry: RetryPolicy) -> Release | None:
+    return Publisher(tag, store, retry).released(Name.parse(tag).reference)
 
 
 def on_this_machine(tag: str, store: Store) -> Release | None:

@@ -4,10 +4,10 @@ import shlex
 
 from imgbuild.matrix.compatibility import Compatibility
 from imgbuild.matrix.schema import Tables
-from imgbuild.release.patience import Patience
-from imgbuild.release.registry.names import Login, Name
-from imgbuild.release.rental.runpod import RunPod
 from imgbuild.release.templates.template import VOLUME, Change, Published, Request, Template
+from imgbuild.remote.registry.names import Login, Name
+from imgbuild.remote.rental.runpod import RunPod
+from imgbuild.remote.retry import RetryPolicy
 from imgbuild_pod.versions import numbers
 
 
@@ -38,8 +38,8 @@ def cuda_versions_from(lowest: str) -> list[str]:
 
 
 class Account:
-    def __init__(self, patience: Patience) -> None:
-        self._runpod = RunPod(patience)
+    def __init__(self, retry: RetryPolicy) -> None:
+        self._runpod = RunPod(retry)
 
     def publish(self, template: Template, login: Login | None) -> Published:
         api, wanted = self._runpod.api, request(template)

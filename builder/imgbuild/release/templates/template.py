@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from imgbuild.errors import InputError
-from imgbuild.release.patience import Patience
-from imgbuild.release.registry.names import Login, pull_login
-from imgbuild.release.registry.repository import is_public
 from imgbuild.release.released import Release
 from imgbuild.release.tags import fixed_tag
+from imgbuild.remote.registry.names import Login, pull_login
+from imgbuild.remote.registry.repository import is_public
+from imgbuild.remote.retry import RetryPolicy
 from imgbuild_pod.manifest import Warm
 
 SPARE_DISK = 20  # gigabytes
@@ -33,9 +33,9 @@ class Template:
         """By the tag that never moves, so that no host starts an older image that it has kept."""
         return fixed_tag(self.tag, self.release.image.digest)
 
-    def login(self, patience: Patience) -> Login | None:
+    def login(self, retry: RetryPolicy) -> Login | None:
         """A template keeps it for good, so it is never Docker's own, which can also write."""
-        if is_public(self.image, patience):
+        if is_public(self.image, retry):
             return None
         if login := pull_login():
             return login

@@ -3,10 +3,10 @@
 import json
 
 from imgbuild.matrix.document import listing
-from imgbuild.release.patience import Patience
-from imgbuild.release.registry.names import Login, Name
-from imgbuild.release.rental.vast import Vast, filters
 from imgbuild.release.templates.template import Change, Published, Request, Template
+from imgbuild.remote.registry.names import Login, Name
+from imgbuild.remote.rental.vast import Vast, filters
+from imgbuild.remote.retry import RetryPolicy
 from imgbuild.templating import render
 from imgbuild_pod.job.choosing import shorthand
 from imgbuild_pod.versions import numbers
@@ -43,8 +43,8 @@ def request(template: Template) -> Request:
 
 
 class Account:
-    def __init__(self, patience: Patience) -> None:
-        self._api = Vast(patience).api
+    def __init__(self, retry: RetryPolicy) -> None:
+        self._api = Vast(retry).api
 
     def publish(self, template: Template, login: Login | None) -> Published:
         wanted, secret = request(template), {}

@@ -1,0 +1,94 @@
+"""What every stage that touches an image works with."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import Any, Protocol
+
+from filelock import FileLock
+from pydantic_core import to_jsonable_python
+
+from imgbuild.image.devices import Hardware
+from imgbuild.image.engine import Engine
+from imgbuild.image.log import Log, open_log
+from imgbuild.progress import Progress
+from imgbuild.store import Result, Store
+
+# The stages whose results are worth sharing, and the field of each that names its file.
+_SHARED = {"wheel": "sha256", "warm": "cache"}
+
+
+class RemoteCache(Protocol):
+    """Where other machines can get at results."""
+
+    def get(self, stage: str, key: str) -> Any: ...
+
+    def put(self, stage: str, key: str, result: object, files: Iterable[str]) -> None: ...
+
+
+class Services:
+    def __init__(
+        self,
+        store: Store,
+        progress: Progress,
+        no_cache: bool = False,
+        remote_cache: RemoteCache | None = None,
+        compile_on: str | None = None,
+    ) -> None:
+        self._session = store.session
+        self.compile_on = compile_on  # a buildx builder, in place of the engine's own
+        self.store = store
+        self.progress = progress
+        self.no_cache = no_cache
+        self._remote_cache = remote_cache
+        self._made_now: set[tuple[str, str]] = set()
+
+    @cached_property
+    def engine(self) -> Engine:
+        """Connected to only if a stage turns out to need it."""
+        return Engine(owner=self._session)
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        return Hardware(self.engine)
+
+    @contextmanager
+    def turn(self, cell: str) -> Iterator[None]:
+        """One run at a time works on a cell. The next then finds its results, and whole logs."""
+        lock = FileLock(self.store.logs / cell / "turn.lock")
+        try:
+            lock.acquire(blocking=False)
+        except TimeoutError:
+            self.progress.say("  waiting for another imgbuild that is at work on this cell")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def recall(self, stage: str, key: str, shape: type[Result]) -> Result | None:
+        """Under --no-cache, cells still share what this very run has made."""
+        if self.no_cache and (stage, key) not in self._made_now:
+            return None
+        result = self.store.recall(stage, key, shape)
+        if not (self._remote_cache and stage in _SHARED) or (stage, key) in self._made_now:
+            return result
+        if shared := self._remote_cache.get(
+            stage, key
+        ):  # so that all machines go on from the same one
+            self.store.remember(stage, key, shared)
+            return self.store.recall(stage, key, shape)
+        if result and self.store.has(getattr(result, _SHARED[stage])):
+            self.remember(stage, key, result)
+        return result
+
+    def remember(self, stage: str, key: str, result: object) -> None:
+        self._made_now.add((stage, key))
+        self.store.remember(stage, key, result)
+        if self._remote_cache and stage in _SHARED:
+            self._remote_cache.put(
+                stage, key, to_jsonable_python(result), [getattr(result, _SHARED[stage])]
+            )
+
+    def log(self, cell: str, name: str) -> AbstractContextManager[Log]:
+        return open_log(self.store.logs / cell / f"{name}.log", self.progress)

@@ -1,0 +1,171 @@
+"""The nanochat preset: from a depth to a short run that compiles what a long one would."""
+
+import argparse
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from imgbuild.matrix.cell import FlashAttnBuild, FlashAttnWheel
+from imgbuild.matrix.flash_attn import kernel_head_dim
+from imgbuild_pod.manifest import Run
+from imgbuild_pod.versions import numbers
+
+NAME = "nanochat"
+SOURCE = "https://github.com/karpathy/nanochat"
+REF = "92d63d4e8bb4df75c3b71618f31ddde2378b2bcd"
+OLDEST_TORCH = "2.5.0"  # for enable_gqa in scaled_dot_product_attention
+OLDEST_PYTHON = "3.10"
+_OLDEST_FLASH_ATTN = "2.7"  # before it, each call breaks torch.compile's graph
+
+_PREPARE = "python -m imgbuild_pod.presets.nanochat.data && python -m scripts.tok_train"
+# The CORE metrics download their data, and any run but `dummy` logs to Weights & Biases.
+_OFFLINE = ("--core-metric-every=-1", "--sample-every=-1", "--run=dummy")
+_SHORT_BASE = ("--num-iterations=3", *_OFFLINE)
+_SHORT_SFT = ("--num-iterations=7", "--chatcore-every=-1")  # it counts batches: three steps
+_ENDLESS = ("--num-iterations=1000000", "--eval-every=-1", "--save-every=-1", *_OFFLINE)
+_USUAL_BATCH = 32
+_VOCABULARY = 32_768
+
+
+@dataclass(frozen=True)
+class Training:
+    """A depth, with the arguments that a user would train it with."""
+
+    depth: int
+    args: str
+    gpu_count: int
+    stage: str
+    on_cpu: bool
+
+    def run(self, timeout: int, attention: str) -> Run:
+        shapes = _shapes(self.args)
+        if shapes.depth:
+            raise ValueError("`args` can't set --depth. List it under `depths`.")
+        if self.on_cpu:  # at nanochat's own batch, the logits alone take 8 GB
+            return self._at(shapes.device_batch_size or 1, timeout, attention)
+
+        total, asked = shapes.total_batch_size, shapes.device_batch_size
+        total = total if total > 0 else self._usual_total(shapes)
+        row = self._tokens_a_row
+        sizes = [size for size in range(asked or _USUAL_BATCH, 0, -1) if total % (size * row) == 0]
+        if not sizes or (asked and sizes[0] != asked):
+            raise ValueError(
+                f"at depth {self.depth}, nanochat's total batch of {total:,} tokens is no multiple "
+                f"of {asked or 1} x {shapes.max_seq_len} on each of {self.gpu_count} GPUs. "
+                "Set --total-batch-size to one that is."
+            )
+        largest, *smaller = (self._at(size, timeout, attention) for size in sizes)
+        return replace(largest, smaller=smaller, shrinks=not asked)
+
+    def _at(self, batch: int, timeout: int, attention: str) -> Run:
+        is_sft, tokens = self.stage == "sft", batch * self._tokens_a_row
+        # SFT takes the model's shapes from the checkpoint.
+        sft = [*self._launcher("scripts.chat_sft"), f"--model-tag=d{self.depth}"]
+        training = [*(sft if is_sft else self._pretraining()), f"--device-batch-size={batch}"]
+        # These come last, so they win. None changes a graph, and evaluation still runs.
+        two_batches = f"--total-batch-size={2 * tokens}"
+        short = [two_batches, f"--eval-tokens={tokens}", *(_SHORT_SFT if is_sft else _SHORT_BASE)]
+        # At nanochat's own total batch, a step on a CPU would take many minutes.
+        endless = [*training, *([two_batches] if self.on_cpu else []), *_ENDLESS]
+        return Run(
+            id=f"{NAME}-d{self.depth}{'-sft' if is_sft else ''}",
+            workload=NAME,
+            command=shlex.join([*training, *short]),
+            timeout=timeout,
+            prepare=f"{_PREPARE} && {self._prepare_sft()}" if is_sft else _PREPARE,
+            loss_pattern=r"\| loss: (\S+)",
+            env={"NANOCHAT_BASE_DIR": "/tmp/imgbuild-nanochat"},
+            gpu_count=self.gpu_count,
+            attention=attention,
+            training=shlex.join(training),
+            endless=None if is_sft else shlex.join(endless),
+            depth=self.depth,
+            stage=self.stage,
+            batch_size=batch,
+        )
+
+    @property
+    def _tokens_a_row(self) -> int:
+        """Over all the GPUs, at a batch size of one."""
+        return int(_shapes(self.args).max_seq_len * self.gpu_count)
+
+    def _pretraining(self) -> list[str]:
+        _, rest = _parser("--device-batch-size").parse_known_args(shlex.split(self.args))
+        return [*self._launcher("scripts.base_train"), f"--depth={self.depth}", *rest]
+
+    def _prepare_sft(self) -> str:
+        """Conversations, and a checkpoint from one uncompiled step, with each rank's optimizer."""
+        one_step = [
+            *("--device-batch-size=1", f"--total-batch-size={self._tokens_a_row}"),
+            *("--num-iterations=1", "--eval-every=-1", f"--model-tag=d{self.depth}", *_OFFLINE),
+        ]
+        return (
+            f"python -m imgbuild_pod.presets.nanochat.chats {_shapes(self.args).max_seq_len} && "
+            f"TORCHDYNAMO_DISABLE=1 {shlex.join([*self._pretraining(), *one_step])}"
+        )
+
+    def _launcher(self, module: str) -> list[str]:
+        if self.gpu_count == 1:
+            return ["python", "-m", module]
+        return [
+            "torchrun",
+            "--standalone",
+            f"--nproc_per_node={self.gpu_count}",
+            "-m",
+            module,
+            "--",
+        ]
+
+    def _usual_total(self, shapes: argparse.Namespace) -> int:
+        """As nanochat works it out: 2^19 tokens at depth 12, growing with the matrices' size."""
+
+        def weights(depth: int) -> int:
+            width: int = math.ceil(depth * shapes.aspect_ratio / shapes.head_dim) * shapes.head_dim
+            return 12 * depth * width**2 + width * _VOCABULARY
+
+        return 1 << round(19 + 0.383 * math.log2(weights(self.depth) / weights(12)))
+
+
+def lacking(run: Run, flash_attn: FlashAttnBuild | FlashAttnWheel) -> Iterator[tuple[str, str]]:
+    """What a run needs that this flash-attn is without: the setting at fault, and the need."""
+    pretraining = (run.prepare or "") if run.stage == "sft" else run.command
+    shapes, trim = _shapes(pretraining.replace(" -- ", " ")), flash_attn.trim
+    if numbers(flash_attn.version) < numbers(_OLDEST_FLASH_ATTN):
+        yield "version", f"flash-attn {_OLDEST_FLASH_ATTN} or later"
+    built = flash_attn.head_dims if isinstance(flash_attn, FlashAttnBuild) else None
+    head_dim = kernel_head_dim(shapes.head_dim, built or [*range(32, 257, 32)])
+    if not head_dim or head_dim not in (trim.head_dims or [head_dim]):
+        yield "head_dims", f"head dim {shapes.head_dim}"
+    if "bf16" not in (trim.dtypes or ["bf16"]):
+        yield "dtypes", "bf16"
+    if "backward" in trim.disable:
+        yield "disable", "`backward`"
+    if "local" in trim.disable and "S" in shapes.window_pattern.upper():
+        yield "disable", "`local`, for its sliding windows"
+
+
+def _shapes(args: str) -> argparse.Namespace:
+    parser = _parser("--depth", "--device-batch-size")
+    parser.add_argument("--total-batch-size", type=int, default=-1)
+    parser.add_argument("--max-seq-len", type=_positive, default=2048)
+    parser.add_argument("--aspect-ratio", type=_positive, default=64)
+    parser.add_argument("--head-dim", type=_positive, default=128)
+    parser.add_argument("--window-pattern", default="SSSL")
+    try:
+        return parser.parse_known_args(shlex.split(args))[0]
+    except argparse.ArgumentError as error:
+        raise ValueError(f"in `args`, {error}.") from None
+
+
+def _parser(*counts: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False, allow_abbrev=False)
+    for flag in counts:
+        parser.add_argument(flag, type=_positive)
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**20):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a whole number from 1 to a million")
+    return int(text)

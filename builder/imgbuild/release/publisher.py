@@ -1,0 +1,119 @@
+"""Pushes a candidate, and after a pass tags that digest and keeps its reports beside it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from imgbuild.errors import CellError, InputError, MachineError
+from imgbuild.files import fingerprint
+from imgbuild.image.engine import Engine, Image
+from imgbuild.image.pushed import Pushed
+from imgbuild.release import reports, staging
+from imgbuild.release.gate import Pass, parse_manifest
+from imgbuild.release.released import Release
+from imgbuild.release.reports import Report
+from imgbuild.release.tags import all_tags, fixed_tag, moving_tags
+from imgbuild.remote.registry.names import Name
+from imgbuild.remote.registry.records import Records
+from imgbuild.remote.registry.repository import Repository
+from imgbuild.remote.retry import RetryPolicy
+from imgbuild.store import Store
+from imgbuild_pod.manifest import Manifest
+
+
+class Publisher:
+    def __init__(self, repository: str, store: Store, retry: RetryPolicy) -> None:
+        """`repository` may come with a tag."""
+        self.repository = Repository(repository, retry)
+        self._records = Records(self.repository, store)
+        self._store = store
+        self._retry = retry
+
+    def push(self, engine: Engine, image: Image) -> Pushed:
+        return staging.push(engine, image, self.repository, self._retry)
+
+    def adopt(self, name: str) -> tuple[Pushed, Manifest]:
+        """An image that was pushed before, ready to be tested."""
+        image, entry = staging.adopt(name, self.repository)
+        manifest = parse_manifest(name, staging.manifest_text(self.repository, entry, self._store))
+        if known := self._recorded(image.digest):
+            image = replace(image, unpacked_bytes=known.image.unpacked_bytes)
+        return image, manifest
+
+    def publish(self, earned: Pass, inputs: str | None = None) -> tuple[list[str], bool]:
+        """The tags, and whether all were in place. `find` knows the image by `inputs` from now."""
+        assert isinstance(earned.image, Pushed), "only a pushed digest can be tagged in a registry"
+        known = self._recorded(earned.image.digest)
+        passes = _merged(known.reports if known else [], reports.read(earned.reports))
+        release = Release(earned.image, earned.manifest, passes)
+        self._records.put(_report_tag(release.image.digest), release.to_document())
+        if inputs:
+            self._records.put(_inputs_tag(inputs), {"digest": release.image.digest})
+        return self.tag(release, moving_tags(earned.manifest))
+
+    def withdraw(self, image: Pushed, manifest: Manifest, failure: Path) -> None:
+        """Replace a pass with this failed report. Tags stay, but nothing builds on them again."""
+        if self._recorded(image.digest):
+            withdrawn = Release(image, manifest, reports.read([failure]))
+            self._records.put(_report_tag(image.digest), withdrawn.to_document())
+            last = Release.recall(self._store, manifest.tag)
+            if last and last.image.digest == image.digest:
+                withdrawn.remember(self._store, manifest.tag)
+
+    def find(self, inputs: str) -> Release | None:
+        """The image that was made from these inputs, if it is still there and has passed."""
+        known = self._records.get(_inputs_tag(inputs))
+        return self.released(known["digest"]) if known else None
+
+    def released(self, reference: str) -> Release | None:
+        """What a tag or digest names just now, if that has passed."""
+        entry = self.repository.get(reference)
+        release = self._recorded(entry.digest) if entry else None
+        return release if release and release.passed else None
+
+    def tag(self, release: Release, moving: Sequence[str]) -> tuple[list[str], bool]:
+        """Point the cell's tags at a release. The registry is always asked afresh."""
+        digest = release.image.digest
+        if not (entry := self.repository.get(digest)):
+            raise MachineError(f"{self.repository.name} no longer has {digest}.")
+        tags = all_tags(moving, digest)
+        held = {tag: self.repository.get(self.reference_of(tag)) for tag in tags}
+        astray = [tag for tag in tags if held[tag] != entry]
+        fixed = fixed_tag(moving[0], digest)
+        if fixed in astray and held[fixed]:
+            raise MachineError(f"{fixed} names another image, and a digest tag never moves.")
+        for tag in sorted(astray, key=lambda tag: tag != fixed):
+            self.repository.put(self.reference_of(tag), entry)
+        release.remember(self._store, moving[0])
+        return tags, not astray
+
+    def reference_of(self, tag: str) -> str:
+        name = Name.parse(tag)
+        if name.repository != self.repository.name:
+            raise InputError(f"the image is in {self.repository.name}, so it can't be named {tag}.")
+        return name.reference
+
+    def _recorded(self, digest: str) -> Release | None:
+        release = Release.from_document(self._records.get(_report_tag(digest)))
+        return release if release and release.image.digest == digest else None
+
+
+def _merged(recorded: list[Report], earned: list[Report]) -> list[Report]:
+    """A pass for each card that has one. A failure yields only to a pass that came after it."""
+    latest = max(report["finished"] for report in earned)
+    for report in recorded:
+        if not reports.is_pass(report) and report["finished"] > latest:
+            raise CellError(
+                f"this digest has since failed on {report['device']['name']}, as its report in "
+                "the registry says. Test it again with --no-cache."
+            )
+    passes = filter(reports.is_pass, [*recorded, *earned])
+    return list({report["device"]["name"]: report for report in passes}.values())
+
+
+def _report_tag(digest: str) -> str:
+    return f"report-{digest.partition(':')[2]}"
+
+
+def _inputs_tag(inputs: str) -> str:
+    return f"inputs-{fingerprint(inputs)}"

@@ -1,0 +1,100 @@
+"""Puts a candidate where a rented host can pull it, under a name that promises nothing."""
+
+import re
+import subprocess
+import tarfile
+
+import zstandard
+
+from imgbuild.errors import InputError, MachineError
+from imgbuild.image.engine import Engine, Image
+from imgbuild.image.pushed import Pushed
+from imgbuild.remote.registry.names import Name
+from imgbuild.remote.registry.repository import DeniedError, Entry, Repository
+from imgbuild.remote.retry import RetryPolicy
+from imgbuild.store import Store
+from imgbuild_pod import layout
+
+UNPACKING = 4  # more than gzip saves on these images, for when no engine can measure one
+SMALL_LAYER = 1 << 20
+_FOR_GOOD = re.compile(r"denied|unauthorized|insufficient_scope|no basic auth|\b40[13]\b", re.I)
+
+
+def push(engine: Engine, image: Image, repository: Repository, retry: RetryPolicy) -> Pushed:
+    tag = _staging_tag(image.id)
+    name = f"{repository.name}:{tag}"
+    if not _is_image(entry := repository.get(tag), image):
+        engine.tag(image, name)
+        _docker_push(name, retry)
+        entry = repository.get(tag)
+    if not (entry and _is_image(entry, image)):
+        raise MachineError(f"{name} was pushed, but the registry holds another image there.")
+    return Pushed(name, image.id, entry.digest, _download_bytes(entry), unpacked_bytes(image))
+
+
+def adopt(name: str, repository: Repository) -> tuple[Pushed, Entry]:
+    """An image that is in the registry already. Its own tag could move while a host pulls it."""
+    if not (entry := repository.get(Name.parse(name).reference)):
+        raise InputError(f"the registry has no {name}. `--push` sends an image that is only here.")
+    if "layers" not in entry.fields:
+        raise InputError(f"{name} is a list of images, which imgbuild does not build.")
+    fixed = f"{repository.name}:{_staging_tag(entry.digest)}"
+    try:
+        repository.put(_staging_tag(entry.digest), entry)
+    except DeniedError:
+        fixed = f"{repository.name}@{entry.digest}"
+    size = _download_bytes(entry)
+    return Pushed(fixed, entry.digest, entry.digest, size, size * UNPACKING), entry
+
+
+def manifest_text(repository: Repository, entry: Entry, store: Store) -> str | None:
+    """imgbuild's manifest, which is in a small layer at the top, without pulling the rest."""
+    small = [layer for layer in entry.fields["layers"] if layer["size"] < SMALL_LAYER]
+    with store.scratch() as scratch:
+        for layer in reversed(small):
+            repository.download(layer["digest"], scratch / "layer")
+            try:
+                opener = zstandard.open if layer["mediaType"].endswith("zstd") else open
+                with opener(scratch / "layer", "rb") as raw, tarfile.open(None, "r|*", raw) as tar:
+                    for member in (m for m in tar if f"/{m.name}" == layout.MANIFEST):
+                        if file := tar.extractfile(member):
+                            return file.read().decode()
+            except (tarfile.TarError, zstandard.ZstdError):
+                continue
+    return None
+
+
+def unpacked_bytes(image: Image) -> int:
+    """From its history, as `docker inspect` means the compressed size on some image stores."""
+    command = ["docker", "history", "--human=false", "--format={{.Size}}", image.id]
+    listed = subprocess.run(command, capture_output=True, text=True)
+    if listed.returncode:
+        raise MachineError(f"the size of {image.name} can't be read: {listed.stderr.strip()}")
+    return sum(map(int, listed.stdout.split()))
+
+
+def _staging_tag(digest: str) -> str:
+    return f"staging-{digest.partition(':')[2]}"
+
+
+def _is_image(entry: Entry | None, image: Image) -> bool:
+    """An image's id is its manifest's digest, or on the classic store its config's."""
+    return entry is not None and image.id in (
+        entry.digest,
+        entry.fields.get("config", {}).get("digest"),
+    )
+
+
+def _download_bytes(entry: Entry) -> int:
+    return sum(layer["size"] for layer in entry.fields.get("layers", []))
+
+
+def _docker_push(name: str, retry: RetryPolicy) -> None:
+    retry.progress.tick(f"pushing {name}")
+    for left in range(retry.retries, -1, -1):
+        pushed = subprocess.run(["docker", "push", "--quiet", name], capture_output=True, text=True)
+        if not pushed.returncode:
+            return
+        if not left or _FOR_GOOD.search(pushed.stderr):
+            raise MachineError(f"{name} can't be pushed: {pushed.stderr.strip()}")
+        retry.wait(f"the push failed ({pushed.stderr.strip()})")

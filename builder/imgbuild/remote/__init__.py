@@ -1,0 +1,1 @@
+"""Other people's servers: registries and GPU providers, under one retry policy."""

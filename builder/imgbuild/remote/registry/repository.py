@@ -1,0 +1,157 @@
+"""One repository, over the registry's own API.
+
+Docker's tools can't be used for tagging: they may wrap or re-encode a manifest, which changes
+its digest.
+"""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from imgbuild.errors import InputError, MachineError
+from imgbuild.files import sha256_of
+from imgbuild.remote.registry.auth import RegistryAuth
+from imgbuild.remote.registry.names import Name, docker_login, root_url
+from imgbuild.remote.retry import RetryPolicy, http_client
+
+OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+_ACCEPTED = [
+    OCI_MANIFEST,
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+]
+
+
+class DeniedError(MachineError):
+    """Some registries also say this of a repository that does not exist yet."""
+
+
+def digest_of_bytes(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A manifest, as the very bytes that the registry holds."""
+
+    content: bytes
+    media_type: str = field(compare=False)
+
+    @property
+    def digest(self) -> str:
+        return digest_of_bytes(self.content)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return dict(json.loads(self.content))
+
+
+@dataclass(frozen=True)
+class _Upload:
+    """A file as a request's body, which can be sent more than once."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
+
+
+class Repository:
+    def __init__(self, image: str, retry: RetryPolicy, anonymous: bool = False) -> None:
+        name = Name.parse(image)
+        if not name.host:
+            raise InputError(
+                f"`{name.repository}` is in no registry. "
+                "Give the matrix a `repository:` such as registry.example.com/you/llm."
+            )
+        self.name, self.host = name.repository, name.host
+        self._retry = retry
+        self._client = http_client()
+        self._client.base_url = httpx.URL(f"{root_url(self.host)}/v2/{name.path}/")
+        login = None if anonymous else docker_login(self.host)
+        self._client.auth = RegistryAuth(root_url(self.host), login)
+
+    def require_push_access(self) -> None:
+        started = self._checked(self._send("POST", "blobs/uploads/"))
+        with contextlib.suppress(httpx.RequestError):  # not every registry can cancel one
+            self._client.delete(_location(started))
+
+    def get(self, reference: str) -> Entry | None:
+        response = self._send("GET", f"manifests/{reference}", Accept=", ".join(_ACCEPTED))
+        if response.status_code == 404:
+            return None
+        media_type = self._checked(response).headers.get("Content-Type", OCI_MANIFEST)
+        return Entry(response.content, media_type)
+
+    def put(self, tag: str, entry: Entry) -> None:
+        headers = {"Content-Type": entry.media_type}
+        self._checked(self._send("PUT", f"manifests/{tag}", entry.content, **headers))
+
+    def upload(self, file: Path) -> dict[str, object]:
+        """Its descriptor. A file that is there already is not sent again."""
+        digest, size = f"sha256:{sha256_of(file)}", file.stat().st_size
+
+        def attempt() -> httpx.Response:
+            started = self._client.post("blobs/uploads/")
+            if not started.is_success:
+                return started
+            return self._client.put(
+                _location(started).copy_merge_params({"digest": digest}),
+                content=_Upload(file),
+                headers={"Content-Type": "application/octet-stream", "Content-Length": str(size)},
+            )
+
+        if not self._send("HEAD", f"blobs/{digest}").is_success:
+            self._checked(self._retry.send(self.host, attempt))
+        return {"digest": digest, "size": size}
+
+    def download(self, digest: str, target: Path) -> None:
+        def attempt() -> httpx.Response:
+            with self._client.stream("GET", f"blobs/{digest}") as response:
+                if response.is_success:
+                    with target.open("wb") as out:
+                        out.writelines(response.iter_bytes(1 << 20))
+                else:
+                    response.read()
+            return response
+
+        self._checked(self._retry.send(self.host, attempt))
+        if f"sha256:{sha256_of(target)}" != digest:
+            raise MachineError(f"{self.name} gave other bytes for {digest}.")
+
+    def _send(
+        self, method: str, path: str, content: bytes | None = None, **headers: str
+    ) -> httpx.Response:
+        return self._retry.send(
+            self.host, lambda: self._client.request(method, path, content=content, headers=headers)
+        )
+
+    def _checked(self, response: httpx.Response) -> httpx.Response:
+        if response.status_code in (401, 403):
+            raise DeniedError(
+                f"access to {self.name} is denied. Check the name, and `docker login {self.host}`."
+            )
+        if not response.is_success:
+            raise MachineError(
+                f"{self.name} answered {response.status_code}: {response.text[:300]}"
+            )
+        return response
+
+
+def is_public(image: str, retry: RetryPolicy) -> bool:
+    try:
+        return bool(Repository(image, retry, anonymous=True).get(Name.parse(image).reference))
+    except DeniedError:
+        return False
+
+
+def _location(started: httpx.Response) -> httpx.URL:
+    return started.url.join(started.headers["Location"])

@@ -1,0 +1,88 @@
+"""A provider's HTTP API: its key, its passing faults, and its refusals."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import httpx
+
+from imgbuild.errors import InputError, MachineError
+from imgbuild.remote.retry import NoAnswerError, RetryPolicy, http_client, is_passing
+
+
+class RefusedError(MachineError):
+    def __init__(self, provider: str, status: int, said: str) -> None:
+        super().__init__(f"{provider} answered {status}: {said}")
+        self.status = status
+
+
+def key_variable(provider: str) -> str:
+    return f"{provider.upper()}_API_KEY"
+
+
+class Api:
+    def __init__(
+        self,
+        provider: str,
+        address: str,
+        retry: RetryPolicy,
+        again: Callable[[httpx.Response], bool] = is_passing,
+    ) -> None:
+        self.provider, self.retry, self._again = provider, retry, again
+        key = os.environ.get(key_variable(provider), "").strip()
+        if not re.fullmatch(r"[!-~]+", key):
+            problem = "holds more than a key" if key else "is not set"
+            raise InputError(f"{key_variable(provider)} {problem}. Set it to your {provider} key.")
+        self._secrets = {key}
+        self.address = (os.environ.get(f"IMGBUILD_{provider.upper()}_API") or address).rstrip("/")
+        self.client = http_client()
+        self.client.base_url = httpx.URL(self.address)
+        self.client.headers["Authorization"] = f"Bearer {key}"
+
+    def keep_secret(self, secret: str) -> None:
+        self._secrets.add(secret)
+
+    def concealed(self, text: str) -> str:
+        """For whatever a provider sends back, since errors and logs may quote the request."""
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: dict[str, str] | None = None,
+        repeatable: bool = True,
+    ) -> Any:
+        def request() -> httpx.Response:
+            return self.client.request(method, path, json=body, params=query)
+
+        response = self.retry.send(self.provider, request, self._again, repeatable)
+        if not response.is_success:
+            raise self.refusal(response)
+        try:
+            return response.json() if response.content else None
+        except ValueError:
+            raise NoAnswerError(f"{self.provider}'s answer to {path} is not JSON") from None
+
+    def if_there(self, method: str, path: str, query: dict[str, str] | None = None) -> Any:
+        try:
+            return self.call(method, path, query=query)
+        except RefusedError as refusal:
+            if refusal.status != 404:
+                raise
+            return None
+
+    def refusal(self, response: httpx.Response) -> RefusedError:
+        try:
+            fields = dict(response.json())
+        except (ValueError, TypeError):
+            fields = {}
+        parts = [fields.get(name) for name in ("error", "detail", "msg", "message", "errors")]
+        said = "; ".join(str(part) for part in parts if part) or response.text
+        said = " ".join(self.concealed(said).split())[:400].rstrip(".")
+        fix = f" Check {key_variable(self.provider)}." if response.status_code in (401, 403) else ""
+        return RefusedError(self.provider, response.status_code, f"{said}.{fix}")

@@ -1,0 +1,65 @@
+"""Two ways to find a pod again: its name, which holds its time limit, and a file here."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timezone
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from imgbuild.files import write_atomically
+from imgbuild.store import Store
+
+VERSION = 1
+_NAME = re.compile(r"imgbuild-smoke-[0-9a-f]{12}-until-(\d{8}T\d{6}Z)")
+
+
+def pod_name(ends: float) -> str:
+    until = datetime.fromtimestamp(ends, timezone.utc)
+    return f"imgbuild-smoke-{secrets.token_hex(6)}-until-{until:%Y%m%dT%H%M%SZ}"
+
+
+def time_limit_of(name: str) -> float | None:
+    """None for a pod that imgbuild did not name."""
+    try:
+        found = _NAME.fullmatch(name)
+        return datetime.strptime(found[1], "%Y%m%dT%H%M%S%z").timestamp() if found else None
+    except ValueError:
+        return None
+
+
+class Ledger:
+    """A file for each pod that may exist. Its run holds a lock on it for as long as it lives."""
+
+    def __init__(self, store: Store, provider: str) -> None:
+        self._folder = store.root.parent / "pods" / provider.lower()
+
+    @contextmanager
+    def holding(self, name: str, image: str) -> Iterator[None]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with self._lock(name):
+            entry = {"version": VERSION, "name": name, "image": image}
+            write_atomically(self._entry(name), json.dumps(entry) + "\n")
+            yield
+
+    def strike(self, name: str) -> None:
+        self._entry(name).unlink(missing_ok=True)
+        with suppress(OSError):  # Windows keeps a file that is still locked
+            (self._folder / f"{name}.lock").unlink()
+
+    def abandoned(self) -> set[str]:
+        """The pods whose runs ended without seeing them gone."""
+        found = set()
+        for entry in self._folder.glob("*.json"):
+            with suppress(Timeout), self._lock(entry.stem):
+                found.add(entry.stem)
+        return found
+
+    def _entry(self, name: str) -> Path:
+        return self._folder / f"{name}.json"
+
+    def _lock(self, name: str) -> FileLock:
+        return FileLock(self._folder / f"{name}.lock", timeout=0)

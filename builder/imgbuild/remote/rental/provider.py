@@ -1,0 +1,83 @@
+"""What imgbuild needs of a company that rents out GPUs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from imgbuild.remote.registry.names import Login
+from imgbuild.remote.rental.api import Api
+
+State = Literal["starting", "running", "exited", "lost"]
+
+
+class TakenError(Exception):
+    """The offer was refused, and no pod was made. Another may do."""
+
+
+@dataclass(frozen=True)
+class MachineSpec:
+    cards: Sequence[str]  # as CUDA names them; none if any machine will do
+    cuda: str | None
+    disk: int  # gigabytes
+    gpu_count: int
+
+
+@dataclass(frozen=True)
+class Offer:
+    id: str
+    card: str
+    price: float  # dollars an hour, for the whole pod
+    host: str | None = None  # if the provider lets one choose
+    download_price: float = 0.0  # dollars a gigabyte
+
+    def cost(self, seconds: float, download_bytes: int) -> float:
+        return self.price * seconds / 3600 + self.download_price * download_bytes / 1e9
+
+
+@dataclass(frozen=True)
+class PodOrder:
+    name: str
+    image: str
+    command: list[str]
+    need: MachineSpec
+    login: Login | None
+
+
+@dataclass(frozen=True)
+class Pod:
+    id: str
+    name: str
+    state: State
+    price: float
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    from_host: bool = False
+
+
+class Provider(Protocol):
+    api: Api
+
+    @property
+    def self_delete_url(self) -> str:
+        """With the variable by which a pod knows its own id."""
+
+    def offers(self, need: MachineSpec) -> list[Offer]: ...
+
+    def create(self, offer: Offer, order: PodOrder) -> str:
+        """The pod's id. After a NoAnswerError, there may be a pod or not."""
+
+    def pods(self) -> list[Pod]:
+        """Every pod of the account, whoever started it."""
+
+    def pod(self, pod_id: str) -> Pod | None: ...
+
+    def delete(self, pod_id: str) -> None: ...
+
+    def delete_logins(self, chosen: Callable[[str], bool]) -> None:
+        """Remove registry logins that were stored for pods, by the pod's name."""
+
+    def log(self, pod_id: str) -> Callable[[], Iterator[Line]]:
+        """Each call gives the lines that are new, and soon ends."""

@@ -1,0 +1,194 @@
+"""Vast.ai's API. Where its specification and its own SDK differ, this follows the SDK."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import httpx
+
+from imgbuild.remote.registry.names import Name
+from imgbuild.remote.rental.api import Api, RefusedError
+from imgbuild.remote.rental.provider import (
+    Line,
+    MachineSpec,
+    Offer,
+    Pod,
+    PodOrder,
+    State,
+    TakenError,
+)
+from imgbuild.remote.retry import RetryPolicy, http_client, is_passing
+
+_STATES: dict[str, State] = {
+    "running": "running",
+    "exited": "exited",
+    "offline": "lost",
+    "unknown": "lost",
+}
+# Vast's names for cards, where they are not CUDA's less the maker's.
+_NAMES = {
+    "Tesla V100-SXM2-16GB": "Tesla V100",
+    "NVIDIA A100 80GB PCIe": "A100 PCIE",
+    "NVIDIA A100-PCIE-40GB": "A100 PCIE",
+    "NVIDIA A100-SXM4-40GB": "A100 SXM4",
+    "NVIDIA A100-SXM4-80GB": "A100 SXM4",
+    "NVIDIA RTX 6000 Ada Generation": "RTX 6000Ada",
+    "NVIDIA H100 80GB HBM3": "H100 SXM",
+    "NVIDIA H100 PCIe": "H100 PCIE",
+    "NVIDIA B300 SXM6 AC": "B300",
+    "NVIDIA RTX PRO 6000 Blackwell Server Edition": "RTX PRO 6000 S",
+    "NVIDIA RTX PRO 6000 Blackwell Workstation Edition": "RTX PRO 6000 WS",
+}
+
+
+def filters(cards: Sequence[str], cuda: str | None) -> dict[str, Any]:
+    """What an offer must have, in Vast's own terms."""
+    wanted: dict[str, Any] = {"cpu_arch": {"eq": "amd64"}}
+    if cuda:
+        wanted["cuda_max_good"] = {"gte": float(cuda)}
+    if cards:
+        wanted["gpu_name"] = {"in": sorted(set(map(_vast_name, cards)))}
+    # Cards that differ only in memory have one name there, and different caches.
+    sizes = [int(found[1]) for card in cards if (found := re.search(r"(\d+)GB", card))]
+    if sizes and len(sizes) == len(cards):
+        wanted["gpu_ram"] = {"gte": min(sizes) * 900, "lte": max(sizes) * 1100}
+    return wanted
+
+
+def _vast_name(card: str) -> str:
+    return _NAMES.get(card) or card.removeprefix("NVIDIA ").removeprefix("GeForce ")
+
+
+def _is_passing(response: httpx.Response) -> bool:
+    return is_passing(response) and "search_quota_exceeded" not in response.text  # lasts all day
+
+
+class Vast:
+    def __init__(self, retry: RetryPolicy) -> None:
+        self.api = Api("Vast", "https://console.vast.ai", retry, _is_passing)
+
+    @property
+    def self_delete_url(self) -> str:
+        return f"{self.api.address}/api/v0/instances/{{CONTAINER_ID}}/"
+
+    def offers(self, need: MachineSpec) -> list[Offer]:
+        each = [[card] for card in need.cards] or [[]]
+        return [offer for cards in each for offer in self._search(cards, need)]
+
+    def create(self, offer: Offer, order: PodOrder) -> str:
+        body = {
+            "client_id": "me",
+            "label": order.name,
+            "image": order.image,
+            "runtype": "args",  # the only one that keeps the image's entrypoint
+            "args": order.command,
+            "disk": order.need.disk,
+            "cancel_unavail": True,  # or a taken offer becomes a stopped instance, billed for disk
+        }
+        if login := order.login:
+            self.api.keep_secret(login.password)
+            host = Name.parse(order.image).host
+            body["image_login"] = f"-u {login.username} -p {login.password} {host}"
+        try:
+            answer = self.api.call("PUT", f"/api/v0/asks/{offer.id}/", body, repeatable=False)
+        except RefusedError as refusal:
+            if refusal.status in (404, 410) or "no_such_ask" in str(refusal):
+                raise TakenError(str(refusal)) from None
+            raise
+        if not answer.get("new_contract"):
+            raise TakenError(self.api.concealed(f"Vast did not rent it: {answer.get('msg')}."))
+        return str(answer["new_contract"])
+
+    def pods(self) -> list[Pod]:
+        found: list[Pod] = []
+        query = {"limit": "25"}
+        while True:
+            page = self.api.call("GET", "/api/v1/instances/", query=query)
+            found += map(_pod, page["instances"])
+            if not page.get("next_token"):
+                return found
+            query["after_token"] = page["next_token"]
+
+    def pod(self, pod_id: str) -> Pod | None:
+        fields = self._instance(pod_id)
+        return _pod(fields) if fields else None
+
+    def delete(self, pod_id: str) -> None:
+        self.api.if_there("DELETE", f"/api/v0/instances/{pod_id}/")
+
+    def delete_logins(self, chosen: Callable[[str], bool]) -> None:
+        """Vast keeps a login with its instance, and nowhere else."""
+
+    def log(self, pod_id: str) -> Callable[[], Iterator[Line]]:
+        seen: list[str] = []
+        said: set[str] = set()
+
+        def read() -> Iterator[Line]:
+            instance = self._instance(pod_id) or {}
+            if (status := instance.get("status_msg")) and status not in said:
+                said.add(status)
+                yield Line(status.strip(), from_host=True)
+            # Until there is a container, its log holds only the host's complaints about that.
+            if instance.get("actual_status") not in (None, "loading", "created"):
+                lines = self._snapshot(pod_id) or seen
+                yield from map(Line, new_lines(seen, lines))
+                seen[:] = lines
+
+        return read
+
+    def _search(self, cards: list[str], need: MachineSpec) -> list[Offer]:
+        query = filters(cards, need.cuda) | {
+            "num_gpus": {"eq": need.gpu_count},
+            "disk_space": {"gte": need.disk},
+            "reliability": {"gte": 0.98},
+            "inet_down": {"gte": 200},  # megabits a second, since the pull is paid for too
+            "verified": {"eq": True},
+            "external": {"eq": False},
+            "rentable": {"eq": True},
+            "rented": {"eq": False},
+            "allocated_storage": need.disk,
+            "order": [["dph_total", "asc"]],
+            "limit": 10,
+        }
+        return [
+            Offer(
+                id=str(found["id"]),
+                card=cards[0] if cards else found["gpu_name"],
+                price=found["dph_total"],
+                host=str(found["machine_id"]),
+                download_price=found.get("inet_down_cost") or 0,
+            )
+            for found in self.api.call("POST", "/api/v0/bundles/", query)["offers"]
+        ]
+
+    def _instance(self, pod_id: str) -> Any:
+        answer = self.api.if_there("GET", f"/api/v0/instances/{pod_id}/", {"owner": "me"})
+        return answer and answer["instances"]
+
+    def _snapshot(self, pod_id: str) -> list[str]:
+        """The log's last whole lines, or none if they can't be had just now."""
+        try:
+            path = f"/api/v0/instances/request_logs/{pod_id}/"
+            address = self.api.call("PUT", path, {"tail": "5000"}).get("result_url")
+            with http_client() as storage:  # another company's, so it gets no key
+                for _ in range(10 if address else 0):
+                    if (response := storage.get(address)).is_success:
+                        return response.text.split("\n")[:-1]
+                    self.api.retry.clock.sleep(1)
+        except RefusedError as refusal:
+            if refusal.status in (401, 403):
+                raise
+        except httpx.RequestError:
+            pass
+        return []
+
+
+def new_lines(before: list[str], now: list[str]) -> list[str]:
+    """What a later snapshot of a log's tail adds to an earlier one."""
+    overlaps = range(min(len(before), len(now)), 0, -1)
+    return now[next((n for n in overlaps if before[-n:] == now[:n]), 0) :]
+
+
+def _pod(fields: Any) -> Pod:
+    state = _STATES.get(fields.get("actual_status"), "starting")
+    return Pod(str(fields["id"]), fields.get("label") or "", state, fields.get("dph_total") or 0)

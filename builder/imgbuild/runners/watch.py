@@ -1,0 +1,113 @@
+"""Follows a pod until its log holds a result, and decides whom to blame when it doesn't."""
+
+import re
+from dataclasses import dataclass
+
+from imgbuild.errors import MachineError
+from imgbuild.image.log import Log
+from imgbuild.progress import duration
+from imgbuild.remote.rental.provider import Line, Pod, Provider
+from imgbuild.remote.rental.terms import Terms
+from imgbuild.remote.retry import NoAnswerError
+from imgbuild_pod.rented.messages import MARK, Listener, Result
+from imgbuild_pod.report import Check, passed
+
+POLL = 10
+RESTARTS = 3
+APPEARING = 60  # seconds for which a new pod may still be unknown to the API
+_HOSTS_FAULT = re.compile(
+    r"nvidia-container-cli|uncorrectable (ECC|NVLink) error|fallen off the bus"
+    r"|CUDA-capable device\(s\) is/are busy or unavailable"
+)
+_PULL_DENIED = re.compile(r"pull access denied|unauthorized|manifest unknown", re.IGNORECASE)
+
+
+@dataclass
+class Evidence:
+    """What the log has shown so far."""
+
+    listener: Listener
+    launches: int = 0
+    printed: bool = False
+    host_fault: str = ""
+    pull_denied: str = ""
+
+    def add(self, line: Line) -> None:
+        self.listener.hear(line.text)
+        self.printed |= not line.from_host and not line.text.startswith(
+            "Error response from daemon"
+        )
+        self.launches += line.from_host and line.text.startswith("start container")
+        if _HOSTS_FAULT.search(line.text):
+            self.host_fault = line.text
+        if line.from_host and _PULL_DENIED.search(line.text):
+            self.pull_denied = line.text
+
+
+def judge(seen: Evidence, pod: Pod | None, seconds: float, terms: Terms) -> Result | None:
+    """For a pod that has given no result: why none will come, if that is known yet."""
+    if not pod and seconds < APPEARING:
+        return None
+    if not pod or pod.state == "lost":
+        return Result(host_fault="it went away")
+    if pod.price > terms.max_price:
+        return Result(host_fault=f"it charges ${pod.price:.2f} an hour, above --max-price")
+    if len(seen.listener.starts) > 1 or seen.launches > RESTARTS:
+        return _no_result("the container keeps restarting")
+    if pod.state == "exited":
+        ended = "the container ended"
+        return _no_result(ended) if seen.printed else Result(host_fault=f"{ended} before it began")
+    if not seen.printed and seconds >= terms.seconds_to_start:
+        return Result(host_fault=f"the image had not started after {duration(seconds)}")
+    if seconds >= terms.seconds:
+        return _no_result(f"the time limit of {terms.time_limit:g} min is up")
+    return None
+
+
+def watch(
+    provider: Provider, pod_id: str, nonce: str, started: float, terms: Terms, log: Log
+) -> Result:
+    api, seen = provider.api, Evidence(Listener(nonce))
+    clock, read = api.retry.clock, provider.log(pod_id)
+    while True:
+        try:
+            pod = provider.pod(pod_id)  # before the log, which then has an ended pod's last words
+            for sent in read():
+                line = Line(api.concealed(sent.text), sent.from_host)
+                seen.add(line)
+                if MARK not in line.text:
+                    log.write(f"[host] {line.text}" if line.from_host else line.text)
+                # After a restart, the caches hold whatever the first start compiled.
+                if seen.listener.result and len(seen.listener.starts) <= 1:
+                    return _blamed(_parsed(api.concealed(seen.listener.result)), seen)
+        except NoAnswerError:
+            # The test goes on while the API is down, and its result can be read afterwards.
+            if clock.now() - started >= terms.seconds:
+                raise
+        else:
+            if seen.pull_denied and not seen.printed:
+                raise MachineError(
+                    f"{api.provider} can't pull the image: {seen.pull_denied}\n"
+                    "Check IMGBUILD_PULL_USER and IMGBUILD_PULL_TOKEN, or Docker's login."
+                )
+            if result := judge(seen, pod, clock.now() - started, terms):
+                return _blamed(result, seen)
+        clock.sleep(POLL)
+
+
+def _parsed(text: str) -> Result:
+    try:
+        return Result.from_json(text)
+    except (ValueError, KeyError, TypeError) as error:
+        return _no_result(f"the image is from another version of imgbuild ({error})")
+
+
+def _blamed(result: Result, seen: Evidence) -> Result:
+    """A failure that came with a sign of broken hardware is not the image's."""
+    if seen.host_fault and not passed(result.checks):
+        return Result(host_fault=seen.host_fault)
+    return result
+
+
+def _no_result(why: str) -> Result:
+    return Result(checks=[Check("report", "fail", f"the pod gave no result: {why}")])

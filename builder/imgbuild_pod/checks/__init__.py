@@ -1,0 +1,1 @@
+"""What `warm`, `verify` and `smoke` run."""

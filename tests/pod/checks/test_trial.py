@@ -1,0 +1,89 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import a_manifest, wait_for
+
+from imgbuild_pod.checks import warming
+from imgbuild_pod.checks.trial import Trial
+from imgbuild_pod.manifest import Device, Manifest, Run, Warm
+from imgbuild_pod.system.process import Finished, execute, shell
+
+HIT = {"hit": 2, "miss": 0}
+
+
+def trial(lines=(), reports=(HIT,), pattern=None):
+    run = Run("a", "a", "train", 5, loss_pattern=pattern)
+    return Trial(run, Finished(list(lines), 1.0, None), list(reports), [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "loss nan",
+        "step 3 | loss: inf | lr 1",
+        "{'loss': NaN}",
+        "train_loss=-inf",
+        "Loss: tensor(nan)",
+    ],
+)
+def test_a_loss_that_is_not_finite_is_found_however_it_is_printed(line):
+    assert "printed a loss of" in trial(["loss 2.5", line]).divergence()
+
+
+@pytest.mark.parametrize(
+    "line", ["loss 2.5e-3", "loss_scale: inf", "loss info follows", "loss nanochat"]
+)
+def test_a_healthy_line_is_no_divergence(line):
+    assert trial([line]).divergence() is None
+
+
+def test_a_named_loss_pattern_must_match():
+    assert "printed no loss" in trial(["done"], pattern=r"nll=(\S+)").divergence()
+    assert trial(["nll=1.5"], pattern=r"nll=(\S+)").divergence() is None
+
+
+def test_one_rank_that_misses_or_vanishes_is_enough_to_fail():
+    assert (
+        trial(reports=[HIT, {"hit": 1, "miss": 1}]).coldness()
+        == "missed the cache for 1 of 4 graphs"
+    )
+    assert "without leaving a cache report" in trial(reports=[HIT, None]).breakage()
+
+
+def test_a_failure_is_not_hidden_by_a_pipe():
+    assert execute(shell("exit 7 | cat"), 5).failure == "exited with status 7"
+
+
+def test_a_command_that_hangs_is_ended_with_its_children():
+    finished = execute(shell("sleep 600 & echo $!; wait"), 1)
+    assert finished.failure == "did not finish within 1 s"
+    wait_for(lambda: not _is_alive(finished.lines[0]))
+
+
+def _is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"sleep")
+    except OSError:
+        return False
+
+
+def test_kernels_warmed_beside_a_gpu_assume_nothing_of_the_processor(tmp_path):
+    def features(flags, env):
+        command = ["g++", "-march=native", *flags, "-dM", "-E", "-x", "c++", os.devnull]
+        return subprocess.check_output(command, env=env, text=True)
+
+    portable = warming.portable_compiler(tmp_path)
+    assert "__SSE4_2__" in features([], None)
+    assert "__SSE4_2__" not in features([], portable)
+    assert "__AVX2__" in features(["-mavx2"], portable)
+
+
+def test_a_manifest_survives_the_round_trip_and_refuses_a_newer_format():
+    run = Run("a", "a", "train", 5)
+    manifest = a_manifest(runs=[run], warm=[Warm("a", Device("NVIDIA A40", "sm86", "cuda"), 1, 2)])
+    assert Manifest.from_json(manifest.to_json()) == manifest
+    assert manifest.cold_runs(Device("NVIDIA RTX A6000", "sm86", "cuda")) == [run]
+    with pytest.raises(ValueError, match="version 2"):
+        Manifest.from_json(manifest.to_json().replace('"version": 1', '"version": 2'))
