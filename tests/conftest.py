@@ -18,6 +18,7 @@ def pytest_configure(config):
             "seeded", derandomize=True, deadline=None, max_examples=60, database=None
         )
         settings.load_profile("seeded")
+        config.pluginmanager.import_plugin("remote_fixtures")
 
 
 def pytest_collection_modifyitems(items):

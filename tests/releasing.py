@@ -8,8 +8,7 @@ import pytest
 from fake_cloud import A40, A6000
 from support import a_manifest
 
-from imgbuild.runners.engine import StageResult
-from imgbuild.runners.stage import Verdict
+from imgbuild.runners.stage import StageResult
 from imgbuild_pod.manifest import Device
 from imgbuild_pod.report import Check
 
@@ -69,8 +68,8 @@ class BenchRunner:
     def devices(self, image, manifest):
         return [Device(self.card, "sm86", "cuda")]
 
-    def test(self, image, manifest, devices):
+    def run(self, request):
         if self.status == "interrupted":
             raise KeyboardInterrupt
         self.log.write_text("")
-        return Verdict(devices[0], 1, StageResult([Check("matmul", self.status, "")], self.log))
+        return StageResult([Check("matmul", self.status, "")], self.log, request.devices[0], 1)

@@ -10,11 +10,11 @@ from imgbuild.release.publisher import Publisher
 from imgbuild.release.tags import give_tags
 from imgbuild.remote.registry.names import Name
 from imgbuild.remote.retry import RetryPolicy
-from imgbuild.runners.stage import Runner
+from imgbuild.runners.stage import GateRunner
 from imgbuild.store import Store
 
 
-def smoke_image(name: str, tag: bool, push: bool, runner: Runner | None) -> Outcome:
+def smoke_image(name: str, tag: bool, push: bool, runner: GateRunner | None) -> Outcome:
     """A rented runner takes `name` from the registry, unless it is to be pushed from here."""
     services = Services(Store.default(), Progress(), no_cache=True)
     retry, in_engine = RetryPolicy(services.progress), push or not runner

@@ -10,13 +10,9 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable
-from types import ModuleType
 
-from imgbuild_pod import layout
-from imgbuild_pod.importing import around_import
+from imgbuild_pod import layout, presets
 from imgbuild_pod.inductor import counters
-from imgbuild_pod.presets.nanochat import attention
 from imgbuild_pod.system import defaults, processor
 from imgbuild_pod.system.mounts import Mounts
 
@@ -47,9 +43,8 @@ def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -
         counters.on_first_miss(lambda: _explain_the_miss(text))
     if counters.VARIABLE in os.environ:
         counters.report_to(os.environ[counters.VARIABLE])
-    around_import("nanochat.common", _give_nanochat_a_home)
-    if attention.VARIABLE in os.environ:
-        attention.install()
+    for install_preset in presets.having("install").values():
+        install_preset()
     if layout.NULL_CARD in os.environ:
         from imgbuild_pod.inductor import folding
 
@@ -70,11 +65,3 @@ def _explain_the_miss(manifest: str) -> None:
         misses.announce(manifest)
     except Exception as error:  # this is inside the user's training step
         print(f"imgbuild: torch.compile missed the cache ({error!r}).", file=sys.stderr)
-
-
-def _give_nanochat_a_home(_: ModuleType, execute: Callable[[], None]) -> None:
-    if volume := Mounts.here().volume():
-        from imgbuild_pod.presets.nanochat import home
-
-        home.link(volume)
-    execute()

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from imgbuild_pod import layout
+from imgbuild_pod import layout, records
 
 VERSION = 1
 
@@ -46,7 +46,7 @@ class Run:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Run:
-        return cls(**{**data, "smaller": [cls(**run) for run in data.get("smaller", [])]})
+        return records.read(cls, data, smaller=list(map(cls.from_dict, data.get("smaller", []))))
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,10 @@ class Manifest:
     archs: list[str] = field(default_factory=list)  # all that it serves, of which `arch` is tested
 
     @property
+    def is_gpu(self) -> bool:
+        return bool(self.cuda)
+
+    @property
     def gpu_counts(self) -> list[int]:
         """The first is the one that the gate tests."""
         return sorted({run.gpu_count for run in self.runs}) or [1]
@@ -124,9 +128,11 @@ class Manifest:
         version = data.pop("version")
         if version != VERSION:
             raise ValueError(f"its format is version {version}, and this imgbuild reads {VERSION}")
-        data["runs"] = [Run.from_dict(run) for run in data["runs"]]
-        data["warm"] = [Warm(**{**w, "device": Device(**w["device"])}) for w in data["warm"]]
-        return cls(**data)
+        runs = [Run.from_dict(run) for run in data["runs"]]
+        warm = [
+            records.read(Warm, w, device=records.read(Device, w["device"])) for w in data["warm"]
+        ]
+        return records.read(cls, data, runs=runs, warm=warm)
 
 
 def this_image() -> Manifest | None:

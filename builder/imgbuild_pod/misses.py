@@ -8,9 +8,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from imgbuild_pod import layout
+from imgbuild_pod import layout, presets
 from imgbuild_pod.manifest import Device, Manifest, Run, Warm, serves
-from imgbuild_pod.presets.nanochat import attention
 from imgbuild_pod.system import processor
 from imgbuild_pod.system.mounts import is_within
 
@@ -27,7 +26,7 @@ class Launch:
 
 def announce(manifest_text: str) -> None:
     manifest, cuda = Manifest.from_json(manifest_text), sys.modules["torch"].cuda
-    if not manifest.cuda:
+    if not manifest.is_gpu:
         device = Device("this processor", "cpu", processor.this_cache())
     else:
         name = cuda.get_device_name() if cuda.is_initialized() else "a CPU"
@@ -64,7 +63,7 @@ def cache_variables(manifest: Manifest, env: Mapping[str, str]) -> list[str]:
     return sorted(name for name, value in env.items() if misses(name, value))
 
 
-_IN_THE_KEY = ("CXX", "ATEN_CPU_CAPABILITY", "NANOCHAT_DTYPE", attention.VARIABLE)
+_IN_THE_KEY = {"CXX", "ATEN_CPU_CAPABILITY"}.union(*presets.having("KEY_VARIABLES").values())
 
 
 def _distance(entry: Warm, run: Run, launch: Launch) -> tuple[object, ...]:

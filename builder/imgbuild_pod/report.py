@@ -6,6 +6,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+from imgbuild_pod import records
+
 Status = Literal["pass", "fail", "skip"]
 
 
@@ -21,10 +23,14 @@ class Check:
     missed_cache: bool = False
     figures: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def failed(self) -> bool:
+        """So has one whose status a later release made up."""
+        return self.status not in ("pass", "skip")
+
 
 def passed(checks: list[Check]) -> bool:
-    statuses = {check.status for check in checks}
-    return "pass" in statuses and "fail" not in statuses
+    return any(check.status == "pass" for check in checks) and not any(c.failed for c in checks)
 
 
 def dump(checks: list[Check]) -> str:
@@ -32,4 +38,4 @@ def dump(checks: list[Check]) -> str:
 
 
 def load(text: str) -> list[Check]:
-    return [Check(**check) for check in json.loads(text)]
+    return [records.read(Check, check) for check in json.loads(text)]

@@ -35,3 +35,8 @@ class Trim:
             tuple(dtype for dtype in DTYPES if dtype in words),
             tuple(option for option in OPTIONS if f"no{option}" in words),
         )
+
+
+def kernel_head_dim(head_dim: int, built: list[int]) -> int | None:
+    """A head dim is padded up to the next that has kernels."""
+    return min((dim for dim in built if dim >= head_dim), default=None)

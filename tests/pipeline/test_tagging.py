@@ -244,7 +244,7 @@ def test_smoke_gates_an_image_with_no_matrix(project, first):
         pytest.param(f"rm -r {layout.CACHES}/*", 1, "missed the cache", marks=pytest.mark.full),
         ("pip uninstall --yes numpy", 1, "numpy is missing, and the lock says"),
         (
-            f"rm {layout.PREFIX}/lib/python3.11/site-packages/imgbuild_pod/stages.py",
+            f"rm {layout.PREFIX}/lib/python3.11/site-packages/imgbuild_pod/checks/stages.py",
             1,
             "before it had reported",
         ),

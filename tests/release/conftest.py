@@ -1,76 +1,20 @@
-import json
 import shutil
 import uuid
 
 import pytest
-from fake_cloud import KEY
-from fake_door import BASIC, Door
-from fake_runpod import FakeRunPod
-from fake_vast import FakeVast
-from releasing import BenchRunner, FakeClock, a_gpu_manifest
-from support import docker, tags_of
+from releasing import BenchRunner, a_gpu_manifest
+from support import docker
 
 from imgbuild.image.services import Services
 from imgbuild.progress import Progress
 from imgbuild.release import gate
 from imgbuild.release.publisher import Publisher
-from imgbuild.remote.retry import RetryPolicy
 from imgbuild_pod import layout
 
 
 @pytest.fixture(autouse=True)
-def own_home(store, monkeypatch):
-    monkeypatch.setenv("IMGBUILD_HOME", str(store.root.parent))
-
-
-@pytest.fixture
-def clock():
-    return FakeClock()
-
-
-@pytest.fixture
-def retry(clock):
-    return RetryPolicy(Progress(), clock=clock)
-
-
-@pytest.fixture(params=["runpod", "vast"])
-def cloud(request, monkeypatch, store, capsys):
-    """A provider's API. Whatever a test does with it, the key must show nowhere."""
-    with {"runpod": FakeRunPod, "vast": FakeVast}[request.param]().serving() as fake:
-        monkeypatch.setenv(f"IMGBUILD_{fake.name.upper()}_API", fake.url)
-        monkeypatch.setenv(f"{fake.name.upper()}_API_KEY", KEY)
-        yield fake
-        for pod_id in list(fake.pods):
-            fake.remove(pod_id)
-    written = [path.read_bytes() for path in store.root.parent.rglob("*") if path.is_file()]
-    assert "nobody-may-see" not in str([written, capsys.readouterr()])
-
-
-@pytest.fixture
-def log_in(tmp_path, monkeypatch):
-    """As `docker login` would, but in a folder of the test's own."""
-
-    def to(host):
-        (tmp_path / "docker").mkdir(exist_ok=True)
-        (tmp_path / "docker/config.json").write_text(json.dumps({"auths": {host: {"auth": BASIC}}}))
-        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
-
-    return to
-
-
-@pytest.fixture
-def door(registry):
-    with Door(registry).serving() as running:
-        yield running
-
-
-@pytest.fixture
-def repository(request, registry):
-    """One that no other run uses. It is private if the test asks for the `door`."""
-    host = request.getfixturevalue("door").host if "door" in request.fixturenames else registry
-    name = f"{host}/llm-{uuid.uuid4().hex[:8]}"
-    yield name
-    docker("rmi", *(f"{name}:{tag}" for tag in tags_of(name)))
+def _in_a_home_of_its_own(own_home):
+    """These tests read the store whole."""
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
 def _show(plan: Plan) -> None:
     rows = [["CELL", "CARDS", "DRIVER", "WARMS", "TAGS"]]
     for cell in plan.cells:
-        cards = ", ".join(cell.cards) or (f"any {cell.stack.arch}" if cell.stack.cuda else "-")
+        cards = ", ".join(cell.cards) or (f"any {cell.stack.arch}" if cell.is_gpu else "-")
         driver = f"{cell.driver or cell.oldest_driver}+" if cell.oldest_driver else "-"
         runs = ", ".join(run.id for run in cell.runs) or "-"
         rows.append([cell.id, cards, driver, runs, ", ".join(cell.tags)])

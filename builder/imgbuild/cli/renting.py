@@ -11,7 +11,7 @@ from imgbuild.remote.rental.terms import Terms
 from imgbuild_pod.commands.arguments import positive
 
 if TYPE_CHECKING:
-    from imgbuild.runners.stage import Runner
+    from imgbuild.runners.stage import GateRunner
 
 PROVIDERS = ("runpod", "vast")
 
@@ -46,7 +46,7 @@ def add_budget(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def make_runner(args: argparse.Namespace) -> Runner | None:
+def make_runner(args: argparse.Namespace) -> GateRunner | None:
     """None for this machine. A missing key is refused now, before any work."""
     if args.runner == "local":
         return None

@@ -99,9 +99,8 @@ class Bases:
         try:
             return self._pull(name)
         except MachineError:
-            if image := self._services.engine.find(
-                name
-            ):  # made here, or the registry is out of reach
+            # It was made here, or the registry is out of reach.
+            if image := self._services.engine.find(name):
                 return image
             raise
 

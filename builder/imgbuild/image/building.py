@@ -55,26 +55,26 @@ class Builder:
 
     def __init__(self, services: Services, plan: Plan, cell: Cell, lock: CellLock) -> None:
         self._services = services
-        self._cell = cell
+        self.cell = cell
         self._lock = lock
         self._dockerfile = render.dockerfile(cell, lock)
         self._bases = Bases(plan, services)
 
     @cached_property
     def base(self) -> Base:
-        return self._bases.lock(self._cell)
+        return self._bases.lock(self.cell)
 
     @cached_property
     def _environment(self) -> _Recipe:
-        cell, lock, base = self._cell, self._lock, self.base.image.name
+        cell, lock, base = self.cell, self._lock, self.base.image.name
         files = context.environment_files(cell, lock, self.base.debs)
         inputs = fingerprint(base, render.environment_stage(cell, lock), files, cell.compression)
         name = f"{ENVIRONMENTS}:{inputs[:12]}"
         return _Recipe(name, inputs, files, {"BASE": base}, self._gather_environment)
 
     def _gather_environment(self) -> None:
-        services, cell, lock, base = self._services, self._cell, self._lock, self.base
-        room = disk.CUDA_ENVIRONMENT if cell.stack.cuda else disk.CPU_ENVIRONMENT
+        services, cell, lock, base = self._services, self.cell, self._lock, self.base
+        room = disk.CUDA_ENVIRONMENT if cell.is_gpu else disk.CPU_ENVIRONMENT
         disk.require_room(room, services.store.root, services.engine, base.image)
         download = partial(fetch, store=services.store, progress=services.progress)
         download(base.debs.packages, partial(self._bases.locate, base))
@@ -90,18 +90,18 @@ class Builder:
 
     def inputs(self, archives: dict[str, str]) -> str:
         """One hash for all that decides the cell's image, known before anything is built."""
-        manifest = render.manifest(self._cell, self._lock, [], archives)
+        manifest = render.manifest(self.cell, self._lock, [], archives)
         ours = self._workload_files(ImageParts("", [], archives, manifest)) | context.forge_code()
-        wanted = self._cell.flash_attn
-        built = (self._cell.build_env, wanted if isinstance(wanted, FlashAttnBuild) else None)
-        parts = (self._dockerfile, self._lock, built, self._cell.null_cards, ours)
+        wanted = self.cell.flash_attn
+        built = (self.cell.build_env, wanted if isinstance(wanted, FlashAttnBuild) else None)
+        parts = (self._dockerfile, self._lock, built, self.cell.null_cards, ours)
         return fingerprint(self.environment_inputs, *parts)
 
     def candidate(self, parts: ImageParts) -> Built:
         environment = self.environment().image
         files = self._workload_files(parts)
         inputs = fingerprint(environment.id, self._dockerfile, files, parts.inputs)
-        name = f"{CANDIDATES}:{self._cell.tag.rpartition(':')[2]}-{inputs[:12]}"
+        name = f"{CANDIDATES}:{self.cell.tag.rpartition(':')[2]}-{inputs[:12]}"
         arguments = {"ENVIRONMENT": environment.name, **render.labels(parts.manifest, parts.inputs)}
         return self._image(
             "baked" if parts.caches else "unbaked", _Recipe(name, inputs, files, arguments)
@@ -128,7 +128,7 @@ class Builder:
 
     def _workload_files(self, parts: ImageParts) -> context.Files:
         base, manifest = self.base, parts.manifest
-        bill = sbom.document(self._cell, self._lock, base.digest, base.debs, parts.wheels, manifest)
+        bill = sbom.document(self.cell, self._lock, base.digest, base.debs, parts.wheels, manifest)
         return context.workload_files(manifest, bill, parts.wheels, parts.archives, parts.caches)
 
     def _existing(self, recipe: _Recipe) -> Image | None:
@@ -141,7 +141,7 @@ class Builder:
         if existing := self._existing(recipe):
             return Built(existing, recipe.inputs, reused=True)
         recipe.gather()
-        export = Export(recipe.name, self._cell.compression)
+        export = Export(recipe.name, self.cell.compression)
         self._run(Build(target, export, recipe.arguments), recipe.files, f"build-{target}")
         if not (image := self._services.engine.find(recipe.name)):
             raise MachineError(f"{recipe.name} was built, and the engine doesn't have it.")
@@ -150,7 +150,7 @@ class Builder:
 
     def _run(self, build: Build, files: context.Files, log_name: str) -> None:
         services = self._services
-        with services.store.scratch() as folder, services.log(self._cell.id, log_name) as log:
+        with services.store.scratch() as folder, services.log(self.cell.id, log_name) as log:
             context.write({**files, "Dockerfile": self._dockerfile}, folder, services.store)
             if buildx.run(services.engine, build, folder, services.no_cache, log.write):
                 return

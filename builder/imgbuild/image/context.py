@@ -55,8 +55,12 @@ def forge_files(lock: CellLock, source: Source, order: WheelOrder) -> Files:
 
 
 def forge_code() -> Files:
-    shared = ("__init__.py", "cgroup.py", "trim.py")
+    shared = ("__init__.py", "system/__init__.py", "system/cgroup.py", "trim.py")
     return code(imgbuild_forge, "*.py", "*.c") | code(imgbuild_pod, *shared)
+
+
+def pod_code() -> Files:
+    return code(imgbuild_pod, "**/*.py", "**/*.ini")
 
 
 def workload_files(
@@ -69,7 +73,7 @@ def workload_files(
     return {
         **_layer_script(),
         **under("built", stored(built)),
-        **under("pod", code(imgbuild_pod, "**/*.py", "**/*.ini")),
+        **under("pod", pod_code()),
         "pod/imgbuild.pth": "import imgbuild_pod.hook; imgbuild_pod.hook.install()\n",
         **{f"system/{name}": render(f"pod/{name}.j2", layout=layout) for name in SYSTEM_FILES},
         **{f"workloads/{name}/files.tar": Stored(sha256) for name, sha256 in archives.items()},

@@ -86,7 +86,7 @@ class Hardware:
         self._gpus: tuple[list[Gpu], str] | None = None
 
     def match(self, manifest: Manifest, image: Image) -> Match:
-        if manifest.cuda:
+        if manifest.is_gpu:
             self._gpus = self._gpus or self._find_gpus(image)
             return match_gpus(manifest, *self._gpus)
         if self._processor is None:

@@ -42,7 +42,7 @@ class Forge:
 
     def _source_package(self, source: Source) -> Forged:
         stack, env = self.cell.stack, {}
-        if stack.cuda:  # with no GPU to ask, a build takes these for the answer
+        if stack.is_gpu:  # with no GPU to ask, a build takes these for the answer
             arch = "{}.{}".format(*divmod(numbers(stack.arch)[0], 10))
             env = {"TORCH_CUDA_ARCH_LIST": arch, "FORCE_CUDA": "1"}
         env |= self.cell.build_env.get(source.sdist.name, {})

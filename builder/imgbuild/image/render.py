@@ -3,10 +3,10 @@
 from imgbuild.image.layering import wheel_layers
 from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.matrix.cell import Cell, FlashAttnBuild
+from imgbuild.matrix.presets import PRESETS
 from imgbuild.templating import render
 from imgbuild_pod import layout
 from imgbuild_pod.manifest import Manifest
-from imgbuild_pod.presets.nanochat import attention
 from imgbuild_pod.versions import kernels_cover, numbers
 
 
@@ -69,7 +69,7 @@ def labels(manifest: Manifest, inputs: str) -> dict[str, str]:
 
 def served_archs(cell: Cell, built: list[LockedFile]) -> list[str]:
     """A cache is for its cards alone. A cell without one serves all that its binaries cover."""
-    if cell.runs or not cell.stack.cuda:
+    if cell.runs or not cell.is_gpu:
         return [cell.stack.arch]
     own = numbers(cell.stack.arch)[0]
     compiled_for = [
@@ -97,8 +97,7 @@ def _cache_settings(cell: Cell) -> dict[str, str]:
     if numbers(cell.stack.torch) < (2, 5):
         # This enters the key there, and follows the number of cores.
         settings["TORCHINDUCTOR_COMPILE_THREADS"] = "4"
-    for backend in filter(None, (run.attention for run in cell.runs)):
-        settings[attention.VARIABLE] = backend
-        if backend == "fa2":  # or every start traces flash-attn's autograd.Function again
-            settings["TORCHINDUCTOR_AUTOGRAD_CACHE_ALLOW_CUSTOM_AUTOGRAD"] = "1"
+    for run in cell.runs:
+        if preset := PRESETS.get(run.workload):
+            settings |= preset.environment(run)
     return settings

@@ -73,9 +73,8 @@ class Services:
         result = self.store.recall(stage, key, shape)
         if not (self._remote_cache and stage in _SHARED) or (stage, key) in self._made_now:
             return result
-        if shared := self._remote_cache.get(
-            stage, key
-        ):  # so that all machines go on from the same one
+        # The shared one wins, so that all machines go on from the same result.
+        if shared := self._remote_cache.get(stage, key):
             self.store.remember(stage, key, shared)
             return self.store.recall(stage, key, shape)
         if result and self.store.has(getattr(result, _SHARED[stage])):

@@ -18,7 +18,7 @@ Word = Annotated[str, Field(pattern=r"^\w[\w.+!~%-]*$")]
 
 
 class Locked(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="ignore", frozen=True)
 
 
 class LockedFile(Locked):

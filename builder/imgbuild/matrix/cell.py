@@ -21,6 +21,10 @@ class Stack:
     arch: str
 
     @property
+    def is_gpu(self) -> bool:
+        return bool(self.cuda)
+
+    @property
     def build(self) -> str:
         """Which of torch's builds: `cu128`, or `cpu`."""
         return "cu" + self.cuda.replace(".", "") if self.cuda else "cpu"
@@ -33,7 +37,7 @@ class Stack:
     @property
     def id(self) -> str:
         start = f"py{self.python.replace('.', '')}-{self.build}-torch{self.torch}"
-        return f"{start}-{self.arch}" if self.cuda else start
+        return f"{start}-{self.arch}" if self.is_gpu else start
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,10 @@ class Cell:
     def name(self) -> str:
         """What people call it."""
         return self.alias.rpartition(":")[2] if self.alias else self.id
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.stack.is_gpu
 
     @property
     def tags(self) -> list[str]:

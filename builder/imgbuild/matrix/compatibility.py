@@ -8,7 +8,7 @@ from pathlib import Path
 
 from imgbuild.matrix.cell import Stack
 from imgbuild.matrix.document import Document, listing, suggestion
-from imgbuild.matrix.presets import nanochat
+from imgbuild.matrix.presets import PRESETS
 from imgbuild.matrix.schema import Card, Tables, TorchSeries
 from imgbuild_pod.versions import kernels_cover, numbers
 
@@ -81,11 +81,12 @@ class Compatibility:
     def objections(self, stack: Stack, workloads: list[str]) -> list[Objection]:
         """Why this stack can't exist, or can't run these workloads."""
         unknown = list(self._unknown_torch(stack.torch))
+        presets = [PRESETS[name] for name in workloads if name in PRESETS]
         return unknown or [
             *self._python(stack, compiles=bool(workloads)),
             *self._cuda(stack),
             *(self._cpu_cache(stack) if workloads else ()),
-            *(self._nanochat(stack) if nanochat.NAME in workloads else ()),
+            *(Objection(*each) for preset in presets for each in preset.objections(stack)),
         ]
 
     def _unknown_torch(self, torch: str) -> Iterator[Objection]:
@@ -151,16 +152,6 @@ class Compatibility:
                 f"on a CPU, torch {stack.torch} runs the compiler at every start, so no workload "
                 "can be warm. Use a later torch.",
             )
-
-    def _nanochat(self, stack: Stack) -> Iterator[Objection]:
-        if numbers(stack.torch) < numbers(nanochat.OLDEST_TORCH):
-            needs = f"torch {nanochat.OLDEST_TORCH} or later, not {stack.torch}"
-            yield Objection(
-                "torch", f"nanochat needs {needs}. `workloads: {{}}` builds without it."
-            )
-        if numbers(stack.python) < numbers(nanochat.OLDEST_PYTHON):
-            needs = f"Python {nanochat.OLDEST_PYTHON} or later, not {stack.python}"
-            yield Objection("python", f"nanochat needs {needs}.")
 
     def _nearest(self, stack: Stack, wanted: str, suits: Callable[[TorchSeries], bool]) -> str:
         fitting = [name for name, series in self.torch.items() if suits(series)]

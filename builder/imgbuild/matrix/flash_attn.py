@@ -12,7 +12,7 @@ from imgbuild.matrix import schema
 from imgbuild.matrix.cell import OLDEST_NVCC, FlashAttnBuild, FlashAttnWheel, Stack
 from imgbuild.matrix.document import listing
 from imgbuild.matrix.platform import wheel_tags
-from imgbuild_pod.trim import DTYPES, OPTIONS, Trim
+from imgbuild_pod.trim import DTYPES, OPTIONS, Trim, kernel_head_dim
 from imgbuild_pod.versions import numbers
 
 OLDEST_ARCH = 80
@@ -23,7 +23,7 @@ Complain = Callable[[str, str], None]
 
 def absence(stack: Stack) -> str | None:
     """Why a cell goes without, whatever the file says."""
-    if not stack.cuda:
+    if not stack.is_gpu:
         return "it needs a GPU"
     return f"it needs sm{OLDEST_ARCH} or later" if numbers(stack.arch)[0] < OLDEST_ARCH else None
 
@@ -62,11 +62,6 @@ def resolve(
     # Code for X.0 runs on every X.y, so sm80, sm86 and sm89 share a build.
     arch = numbers(stack.arch)[0] // 10 * 10
     return FlashAttnBuild(version, arch, trim, series.head_dims, _units(series, trim))
-
-
-def kernel_head_dim(head_dim: int, built: list[int]) -> int | None:
-    """A head dim is padded up to the next that has kernels."""
-    return min((dim for dim in built if dim >= head_dim), default=None)
 
 
 def _obstacles(series: schema.FlashAttnSeries, stack: Stack) -> Iterator[str]:

@@ -1,14 +1,16 @@
 """The shape of a matrix file. A model is closed: a key that it doesn't name is an error."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from imgbuild.matrix import values as v
+from imgbuild.matrix.closed import Closed
+from imgbuild.matrix.presets import PRESETS
 from imgbuild.matrix.values import Many, Map
+from imgbuild.matrix.workload_settings import WorkloadSettings
 
 VERSION = 1
-MOST_GPUS = 16
 
 
 def _readable(version: int) -> int:
@@ -26,50 +28,19 @@ def _switched(value: Any) -> Any:
     return None if _is_off(value) else {} if str(value).lower() in ("true", "yes", "on") else value
 
 
-def _one_machine(count: int) -> int:
-    if count > MOST_GPUS:
-        raise ValueError(f"warming is for one machine, with at most {MOST_GPUS} GPUs.")
-    return count
+# It has every preset's keys, so that one in the wrong workload can be named for what it is.
+class Workload(*(preset.settings for preset in PRESETS.values()), WorkloadSettings):  # type: ignore[misc]
+    pass
 
 
-GpuCounts = Annotated[Many[Annotated[v.Count, AfterValidator(_one_machine)]], Field(min_length=1)]
-Stages = Annotated[Many[v.Stage], Field(min_length=1)]
+def _no_presets_own(name: str) -> str:
+    for preset in PRESETS.values():
+        if name in preset.own_variables:
+            raise ValueError(f"{name} is for the pod. Here, {preset.own_variables[name]}.")
+    return name
 
 
-class Closed(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    # The key that a bare value stands for, as `12` does for `{depth: 12}`.
-    shorthand: ClassVar[str | None] = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand_shorthand(cls, data: Any) -> Any:
-        return {cls.shorthand: data} if cls.shorthand and isinstance(data, str) else data
-
-
-class Depth(Closed):
-    shorthand = "depth"
-
-    depth: v.Count
-    args: v.Arguments | None = None
-    gpu_counts: GpuCounts | None = None
-    stages: Stages | None = None
-
-
-class Workload(Closed):
-    source: v.Location | None = None
-    ref: v.Ref | None = None
-    command: v.Command | None = None
-    prepare: v.Command | None = None
-    loss_pattern: v.LossPattern | None = None
-    timeout: v.Count = 3600
-    gpu_counts: GpuCounts = [1]
-    depths: Many[Depth] = []
-    args: v.Arguments = ""
-    attention: v.Attention | None = None
-    stages: Stages = ["base"]
-
+Variable = Annotated[v.Variable, AfterValidator(_no_presets_own)]
 
 # `false` takes a workload away. A name with nothing after it is one whose settings are missing.
 OptionalWorkload = Annotated[
@@ -108,7 +79,7 @@ class Settings(Closed):
     packages: Many[str] = []
     apt: Many[v.AptPackage] = []
     exclude_newer: v.Day | None = None
-    env: Map[dict[v.Variable, v.Line]] = {}
+    env: Map[dict[Variable, v.Line]] = {}
     flash_attn: Annotated[FlashAttn | None, BeforeValidator(_switched)] = None
     nvcc: bool = False
     compression: v.Compression = "gzip"

@@ -14,8 +14,9 @@ from imgbuild.matrix.document import Document, Place
 from imgbuild.matrix.expansion import PossibleCell
 from imgbuild.matrix.layers import SettingsLayer, flatten, origin
 from imgbuild.matrix.parsing import MOST_BYTES
-from imgbuild.matrix.presets import nanochat
+from imgbuild.matrix.presets import PRESETS
 from imgbuild.matrix.schema import MatrixFile, Settings
+from imgbuild.matrix.workload_settings import Setting
 
 # Docker's limit, less the `-<digest prefix>` of the tag that never moves.
 LONGEST_TAG = 128 - 13
@@ -41,7 +42,7 @@ def _not_flash_attn(package: Requirement) -> Requirement:
 
 def _warnings(stack: Stack, shared: Shared) -> list[str]:
     names = {canonicalize_name(package.name) for package in shared.packages}
-    if stack.cuda and "deepspeed" in names and not shared.settings.nvcc:
+    if stack.is_gpu and "deepspeed" in names and not shared.settings.nvcc:
         return [
             "on a GPU, deepspeed can fail at import, and transformers with it: set `nvcc: true`."
         ]
@@ -60,11 +61,14 @@ class CellMaker:
 
     def shared(self, layers: list[SettingsLayer], stack: Stack | None) -> Shared:
         """With no stack, for the usual kind of GPU."""
-        on_cpu, too_old = bool(stack and not stack.cuda), bool(stack and flash_attn.absence(stack))
+        on_cpu, too_old = (
+            bool(stack and not stack.is_gpu),
+            bool(stack and flash_attn.absence(stack)),
+        )
         key = (on_cpu, too_old, *(layer.place for layer in layers))
         if key not in self._shared:
             settings = flatten(layers)
-            setting = workloads.Setting(on_cpu, bool(settings.flash_attn) and not too_old)
+            setting = Setting(on_cpu, bool(settings.flash_attn) and not too_old)
             self._shared[key] = Shared(
                 layers,
                 settings,
@@ -138,7 +142,7 @@ class CellMaker:
         return names
 
     def _nvcc(self, stack: Stack, shared: Shared) -> bool:
-        if shared.settings.nvcc and stack.cuda and not stack.nvcc:
+        if shared.settings.nvcc and stack.is_gpu and not stack.nvcc:
             message = f"conda-forge has no nvcc for CUDA {stack.cuda}. Use {OLDEST_NVCC} or later."
             self._document.complain(origin(shared.layers, "nvcc"), message)
         return shared.settings.nvcc and bool(stack.nvcc)
@@ -152,9 +156,9 @@ class CellMaker:
             return None
         found = flash_attn.resolve(given, stack, self._tables.flash_attn, self._folder, complain)
         for run in (run for workload in shared.workloads for run in workload.runs):
-            if found and run.attention == "fa2":
-                for key, need in nanochat.lacking(run, found):
-                    complain(key, f"nanochat needs {need}. Keep it, or give it `attention: sdpa`.")
+            if found and (preset := PRESETS.get(run.workload)):
+                for key, reason in preset.flash_attn_objections(run, found):
+                    complain(key, reason)
         return found
 
     def _of_arch(self, names: list[str], arch: str) -> dict[str, str]:
@@ -192,7 +196,7 @@ class CellMaker:
                 )
 
     def _workloads(
-        self, settings: Settings, layers: list[SettingsLayer], setting: workloads.Setting
+        self, settings: Settings, layers: list[SettingsLayer], setting: Setting
     ) -> tuple[Workload, ...]:
         def complain(name: str, key: str, message: str) -> None:
             if not self._document.lost(key):

@@ -17,7 +17,7 @@ def sort_cards(
     stack: Stack, cards: dict[str, Card], runs: list[Run], env: dict[str, str]
 ) -> tuple[dict[str, NullCard], list[str]]:
     """Those that it can, by their CUDA names, and a note on each reason why it can't."""
-    if not (stack.cuda and runs):
+    if not (stack.is_gpu and runs):
         return {}, []
     if obstacle := _obstacle(stack, cards, runs, env):
         return {}, [f"warming needs a real GPU: {obstacle}."]

@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from imgbuild_pod.layout import CACHE_VARIABLES
-from imgbuild_pod.presets.nanochat import attention
 from imgbuild_pod.trim import DTYPES, OPTIONS
 
 T = TypeVar("T")
@@ -38,6 +37,10 @@ def _one_of(spellings: dict[str, str]) -> AfterValidator:
     return AfterValidator(read)
 
 
+def either(*words: str) -> AfterValidator:
+    return _one_of({word: word for word in words})
+
+
 def _arch(major: str | None, minor: str | None) -> str:
     return f"sm{major}{minor}" if major else "cpu"
 
@@ -64,8 +67,6 @@ def _day(text: str) -> str:
 def _variable(name: str) -> str:
     if name in (*CACHE_VARIABLES, "PATH"):
         raise ValueError(f"the image sets {name} itself, and would lose its caches or its Python.")
-    if name == attention.VARIABLE:
-        raise ValueError(f"{name} is for the pod. Here, set `attention` under `nanochat`.")
     return name
 
 
@@ -112,8 +113,6 @@ Dtype = Annotated[
     str, _one_of({typed: short for short, long in DTYPES.items() for typed in (short, long)})
 ]
 FlashAttnOption = Annotated[str, _one_of({option: option for option in OPTIONS})]
-Stage = Annotated[str, _one_of({"base": "base", "sft": "sft"})]
-Attention = Annotated[str, _one_of({"fa2": "fa2", "sdpa": "sdpa"})]
 Compression = Annotated[str, _one_of({"gzip": "gzip", "zstd": "zstd"})]
 CardSource = Annotated[str, _one_of({"published": "published", "measured": "measured"})]
 Series = Annotated[str, _spelt(r"\d+\.\d+", "a release series such as 2.16")]

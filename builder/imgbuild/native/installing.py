@@ -9,7 +9,6 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-import imgbuild_pod
 from imgbuild.image import context
 from imgbuild.image.log import Log
 from imgbuild.image.services import Services
@@ -49,7 +48,7 @@ def variables(cell: Cell, prefix: Path) -> dict[str, str]:
 
 def check(services: Services, cell: Cell, manifest: Manifest, prefix: Path) -> None:
     """With the probes that `verify` runs in an image. They are lent, and not installed."""
-    files = context.code(imgbuild_pod, "*.py", "*.ini") | {"manifest.json": manifest.to_json()}
+    files = context.pod_code() | {"manifest.json": manifest.to_json()}
     with services.store.scratch() as scratch, services.log(cell.id, "env-verify") as log:
         context.write(files, scratch, services.store)
         for name in anywhere(manifest):

@@ -11,7 +11,8 @@ from imgbuild.image.pushed import digest_of
 from imgbuild.image.services import Services
 from imgbuild.matrix.document import listing
 from imgbuild.release import reports
-from imgbuild.runners.stage import LocalRunner, Runner
+from imgbuild.runners.engine import EngineRunner
+from imgbuild.runners.stage import GateRunner, StageRequest
 from imgbuild_pod import layout
 from imgbuild_pod.manifest import Device, Manifest
 
@@ -51,10 +52,10 @@ def parse_manifest(image: str, text: str | None) -> Manifest:
 
 
 def smoke(
-    services: Services, image: Image, manifest: Manifest, runner: Runner | None = None
+    services: Services, image: Image, manifest: Manifest, runner: GateRunner | None = None
 ) -> Pass:
     """Test on each card in `smoke.gpus`, or else on any one device. By default, on this machine."""
-    runner = runner or LocalRunner(services)
+    runner = runner or EngineRunner(services)
     devices = runner.devices(image, manifest)
     choices = [[device] for device in devices if device.name in manifest.smoke_cards] or [devices]
     passes, reused = {}, True
@@ -74,15 +75,21 @@ def smoke(
 
 
 def _test(
-    services: Services, image: Image, manifest: Manifest, runner: Runner, choice: Sequence[Device]
+    services: Services,
+    image: Image,
+    manifest: Manifest,
+    runner: GateRunner,
+    choice: Sequence[Device],
 ) -> Device:
-    verdict = runner.test(image, manifest, choice)
-    key = _key(image, verdict.device)
+    request = StageRequest("smoke", image, manifest, manifest.runs, choice, manifest.gpu_counts[0])
+    result = runner.run(request)
+    assert result.device
+    key = _key(image, result.device)
     # A failure is stored too, since it withdraws any earlier pass.
-    services.remember("smoke", key, reports.make(digest_of(image), manifest, verdict))
-    if not verdict.examination.passed:
-        raise GateError(verdict.examination.failure(), services.store.result_path("smoke", key))
-    return verdict.device
+    services.remember("smoke", key, reports.make(digest_of(image), manifest, result))
+    if not result.passed:
+        raise GateError(result.failure(), services.store.result_path("smoke", key))
+    return result.device
 
 
 def _key(image: Image, device: Device) -> str:

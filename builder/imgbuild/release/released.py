@@ -9,6 +9,7 @@ from imgbuild.files import fingerprint
 from imgbuild.image.pushed import Pushed
 from imgbuild.release.reports import Report, is_pass
 from imgbuild.store import Store
+from imgbuild_pod import records
 from imgbuild_pod.manifest import Manifest
 
 VERSION = 1
@@ -57,7 +58,7 @@ class Release:
         """None for one that another version of imgbuild wrote."""
         try:
             manifest = Manifest.from_json(json.dumps(document["manifest"]))
-            release = cls(Pushed(**document["image"]), manifest, document["reports"])
+            release = cls(records.read(Pushed, document["image"]), manifest, document["reports"])
             return release if document["version"] == VERSION else None
         except (ValueError, KeyError, TypeError):
             return None

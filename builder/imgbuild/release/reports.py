@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from imgbuild.runners.stage import Verdict
+from imgbuild.runners.stage import StageResult
 from imgbuild.store import Store
 from imgbuild_pod.manifest import Manifest
 
@@ -16,28 +16,31 @@ VERSION = 1
 Report = dict[str, Any]
 
 
-def make(digest: str, manifest: Manifest, verdict: Verdict) -> Report:
-    card = verdict.device.name
+def make(digest: str, manifest: Manifest, result: StageResult) -> Report:
+    assert result.device
+    card = result.device.name
     warmed = {entry.device.name for entry in manifest.warm}
-    tested = [run for run in manifest.runs if run.gpu_count == max(verdict.gpu_count, 1)]
+    tested = [run for run in manifest.runs if run.gpu_count == max(result.gpu_count, 1)]
     return {
         "version": VERSION,
         "cell": manifest.cell,
         "digest": digest,
-        "passed": verdict.examination.passed,
+        "passed": result.passed,
         "finished": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        "device": asdict(verdict.device),
-        "gpu_count": verdict.gpu_count,
+        "device": asdict(result.device),
+        "gpu_count": result.gpu_count,
         "only_warmed": sorted(warmed - {card}),
         "not_warmed": manifest.cold_cards(),
         "commands": {run.id: manifest.as_warmed(run, card).command for run in tested},
-        "checks": [asdict(check) for check in verdict.examination.checks],
-        "bill": verdict.bill and asdict(verdict.bill),
+        "checks": [asdict(check) for check in result.checks],
+        "bill": result.bill and asdict(result.bill),
     }
 
 
 def is_pass(report: object) -> bool:
-    return isinstance(report, dict) and report.get("passed") is True
+    if not (isinstance(report, dict) and report.get("passed") is True):
+        return False
+    return all(check.get("status") in ("pass", "skip") for check in report.get("checks", ()))
 
 
 def read(paths: Iterable[Path]) -> list[Report]:

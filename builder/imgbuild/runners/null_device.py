@@ -1,4 +1,4 @@
-"""Compiles the null device for an environment, once, and keeps it in the store."""
+"""The runner that lends a container the null device, which is compiled once and then stored."""
 
 import tarfile
 from functools import cached_property
@@ -8,7 +8,10 @@ import imgbuild_forge
 from imgbuild.files import fingerprint
 from imgbuild.image.building import Builder
 from imgbuild.image.context import code, under
+from imgbuild.image.devices import Slot
 from imgbuild.image.services import Services
+from imgbuild.runners.container import run_in_container
+from imgbuild.runners.stage import StageRequest, StageResult
 
 
 class NullDevice:
@@ -16,6 +19,12 @@ class NullDevice:
         self._services = services
         self._builder = builder
         self.code = code(imgbuild_forge, "__init__.py", "null_device/*.py", "null_device/**/*.[ch]")
+
+    def run(self, request: StageRequest) -> StageResult:
+        device = request.devices[0]
+        card = self._builder.cell.null_cards[device.name]
+        slot = Slot(device, null=card, null_count=request.gpu_count)
+        return run_in_container(self._services, request, slot, self.archive)
 
     @cached_property
     def archive(self) -> Path:

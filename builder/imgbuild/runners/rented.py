@@ -1,7 +1,6 @@
 """The runner that rents a pod for each test."""
 
 import secrets
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,8 +17,7 @@ from imgbuild.remote.rental.lease import LeakError, Lease
 from imgbuild.remote.rental.ledger import Ledger, pod_name
 from imgbuild.remote.rental.provider import MachineSpec, Offer, PodOrder, Provider, TakenError
 from imgbuild.remote.rental.terms import Terms
-from imgbuild.runners.engine import StageResult
-from imgbuild.runners.stage import Bill, Verdict
+from imgbuild.runners.stage import Bill, StageRequest, StageResult
 from imgbuild.runners.watch import watch
 from imgbuild.store import Store
 from imgbuild_pod import layout
@@ -59,7 +57,7 @@ class RentedRunner:
             if not (warm := [device for device in warmed if not manifest.cold_runs(device)]):
                 raise NoDeviceError("it was not warmed for any device, so no test could pass")
             return warm
-        if not manifest.cuda:
+        if not manifest.is_gpu:
             return [Device("a CPU", "cpu", "")]
         known = Compatibility(Tables()).cards.values()
         cards = manifest.cards or [card.device for card in known if card.arch == manifest.arch]
@@ -67,11 +65,13 @@ class RentedRunner:
             raise NoDeviceError(f"no {manifest.arch} card is known to rent. Name one under `gpus`")
         return [Device(card, manifest.arch, "cuda") for card in cards]
 
-    def test(self, image: Image, manifest: Manifest, devices: Sequence[Device]) -> Verdict:
+    def run(self, request: StageRequest) -> StageResult:
+        assert request.stage == "smoke", "nothing but a report comes home from a pod"
+        image, manifest, devices = request.image, request.manifest, request.devices
         if not isinstance(image, Pushed):
             raise InputError(f"{self._name} can only pull an image from a registry. Add --push.")
-        cards = [device.name for device in devices] if manifest.cuda else []
-        need = MachineSpec(cards, manifest.cuda, image.disk(SPARE_DISK), manifest.gpu_counts[0])
+        cards = [device.name for device in devices] if manifest.is_gpu else []
+        need = MachineSpec(cards, manifest.cuda, image.disk(SPARE_DISK), request.gpu_count)
         search = _Search(image, manifest.cell, need, self._login_for(image))
         while len(search.bad_hosts) < HOSTS:
             offer, result, log = self._rent_one(search)
@@ -82,7 +82,7 @@ class RentedRunner:
                 seconds, dollars = round(search.seconds), round(search.dollars, 4)
                 bill = Bill(self._name, search.pods, offer.price, seconds, dollars)
                 gpu_count = need.gpu_count if cards else 0
-                return Verdict(device, gpu_count, StageResult(result.checks, log), bill)
+                return StageResult(result.checks, log, device, gpu_count, bill)
             self._retry.progress.say(f"  a bad host: {result.host_fault}")
             search.bad_hosts.append((offer.host, f"{result.host_fault} ({log})"))
         faults = "".join(f"\n  {fault}" for _, fault in search.bad_hosts)

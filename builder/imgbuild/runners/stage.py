@@ -1,14 +1,28 @@
-"""Where the smoke test runs. This machine's engine is one such place, and `rental` has others."""
+"""What is asked of a place where stages run, and what comes back from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
-from imgbuild.errors import NoDeviceError
+from imgbuild.errors import CellError
 from imgbuild.image.engine import Image
-from imgbuild.image.services import Services
-from imgbuild.runners.engine import StageResult, examine
-from imgbuild_pod.manifest import Device, Manifest
+from imgbuild.image.log import conclusion, quoted
+from imgbuild_pod import report
+from imgbuild_pod.manifest import Device, Manifest, Run
+from imgbuild_pod.report import Check
+
+
+@dataclass(frozen=True)
+class StageRequest:
+    stage: str  # one of `python -m imgbuild_pod`'s
+    image: Image
+    manifest: Manifest
+    runs: Sequence[Run]
+    devices: Sequence[Device]  # any one of these will do. With none, it needs no device
+    gpu_count: int = 0
+    cache_to: Path | None = None  # where `warm` leaves what was compiled
+    largest_batch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -23,38 +37,30 @@ class Bill:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    device: Device
-    gpu_count: int
-    examination: StageResult
+class StageResult:
+    checks: list[Check]
+    log: Path
+    device: Device | None = None
+    gpu_count: int = 0
     bill: Bill | None = None
 
+    @property
+    def passed(self) -> bool:
+        return report.passed(self.checks)
 
-class Runner(Protocol):
+    def failure(self) -> CellError:
+        failed = (check for check in self.checks if check.failed)
+        found = "".join(f"{check.id}: {check.message}\n{quoted(check.output)}" for check in failed)
+        return CellError(found + conclusion(self.log))
+
+
+class StageRunner(Protocol):
+    def run(self, request: StageRequest) -> StageResult:
+        """Start the image afresh, and run the stage's checks in it."""
+
+
+class GateRunner(StageRunner, Protocol):
+    """One with real devices, which alone can earn a tag."""
+
     def devices(self, image: Image, manifest: Manifest) -> list[Device]:
         """Those of the image's devices that are warm and might be had. Raises if there is none."""
-
-    def test(self, image: Image, manifest: Manifest, devices: Sequence[Device]) -> Verdict:
-        """Run the smoke test on any one of these."""
-
-
-@dataclass(frozen=True)
-class LocalRunner:
-    services: Services
-
-    def devices(self, image: Image, manifest: Manifest) -> list[Device]:
-        match = self.services.hardware.match(manifest, image)
-        if not match.slots:
-            raise NoDeviceError(match.absence)
-        if warm := [slot.device for slot in match.slots if not manifest.cold_runs(slot.device)]:
-            return warm
-        here = match.slots[0].device
-        raise NoDeviceError(
-            f"it was not warmed for this {here.name} ({here.cache}). Run `imgbuild build` here"
-        )
-
-    def test(self, image: Image, manifest: Manifest, devices: Sequence[Device]) -> Verdict:
-        slots = self.services.hardware.match(manifest, image).slots
-        slot = next(slot for slot in slots if slot.device in devices)
-        found = examine(self.services, image, manifest, "smoke", manifest.runs, slot)
-        return Verdict(slot.device, slot.gpu_count, found)

@@ -3,30 +3,17 @@
 import tarfile
 from dataclasses import dataclass, replace
 
-import imgbuild_pod
 from imgbuild.files import fingerprint
-from imgbuild.image.context import code
+from imgbuild.image.context import pod_code
 from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
 from imgbuild.image.services import Services
-from imgbuild.runners.engine import examine
+from imgbuild.matrix.presets import PRESETS
 from imgbuild.runners.null_device import NullDevice
+from imgbuild.runners.stage import StageRequest
 from imgbuild.store import Store
-from imgbuild.warm.targets import crowding
+from imgbuild.warm.targets import crowding, runner_for
 from imgbuild_pod.manifest import Manifest, Run, Warm
-
-# The modules that run inside a workload, or around it while it is warmed.
-_SHAPE_A_CACHE = (
-    "attention",
-    "folding",
-    "hook",
-    "layout",
-    "nanochat_chats",
-    "nanochat_data",
-    "processor",
-    "trial",
-    "warming",
-)
 
 
 @dataclass(frozen=True)
@@ -55,12 +42,12 @@ def warm(
     """`software` stands for all that is installed. The image's id would change with any run."""
     entries: list[Warm] = []
     caches, reused = {}, True
-    ours = code(imgbuild_pod, *(f"{module}.py" for module in _SHAPE_A_CACHE))
+    ours = pod_code()
     for run in manifest.runs:
         archives = []
         for slot in (slot for slot in slots if slot.takes(run)):
             stand_in = slot.null and (slot.null, null.code)
-            batch = _pretraining_batch(replace(manifest, warm=entries), run, slot)
+            batch = _largest_batch(replace(manifest, warm=entries), run, slot)
             source = manifest.sources[run.workload]
             key = fingerprint(
                 software, ours, manifest.env, source, run.within(batch), slot.device, stand_in
@@ -91,12 +78,9 @@ def describe(manifest: Manifest, entry: Warm) -> str:
     return f"{run.id} on {entry.device.name}: {f'batch {batch}, ' if batch else ''}{peak}"
 
 
-def _pretraining_batch(manifest: Manifest, run: Run, slot: Slot) -> int | None:
-    """Unless told otherwise, nanochat's SFT takes its batch size from the checkpoint."""
-    for base in manifest.runs if run.stage == "sft" else ():
-        if (base.stage, base.depth, base.gpu_count) == ("base", run.depth, run.gpu_count):
-            return manifest.as_warmed(base, slot.device.name).batch_size
-    return None
+def _largest_batch(manifest: Manifest, run: Run, slot: Slot) -> int | None:
+    preset = PRESETS.get(run.workload)
+    return preset.largest_batch(manifest, run, slot.device.name) if preset else None
 
 
 def _warm_one(
@@ -110,8 +94,9 @@ def _warm_one(
 ) -> _Result:
     with services.store.scratch() as scratch:
         cache = scratch / "cache.tar"
-        library = null.archive if slot.null else None
-        outcome = examine(services, image, manifest, "warm", [run], slot, library, cache, batch)
+        where = ([slot.device], slot.gpu_count)
+        request = StageRequest("warm", image, manifest, [run], *where, cache, batch)
+        outcome = runner_for(slot, services, null).run(request)
         if not outcome.passed:
             raise outcome.failure()
         (check,) = outcome.checks

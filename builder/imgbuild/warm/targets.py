@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from imgbuild.image.devices import Match, Slot
+from imgbuild.image.services import Services
 from imgbuild.matrix.cell import Cell
+from imgbuild.runners.engine import EngineRunner
+from imgbuild.runners.stage import StageRunner
 from imgbuild_pod.manifest import Device, Manifest
 
 # `null` never takes a real GPU, `device` takes nothing else, and `auto` prefers one.
 Mode = Literal["auto", "null", "device"]
 
-# With its compile workers, for nanochat's SFT at depth 24. A small model takes about 1.
+# With its compile workers, for a model of a billion weights. A small model takes about 1.
 _GIB_A_RANK = 2.5
 
 
@@ -23,7 +26,7 @@ class Targets:
 def choose(cell: Cell, manifest: Manifest, here: Match, mode: Mode) -> Targets:
     if not manifest.runs:
         return Targets([], [])
-    if not manifest.cuda:
+    if not manifest.is_gpu:
         return Targets(here.slots, [])
     real = here.gpus if mode != "null" else {}
     cards = manifest.cards or list(real)
@@ -43,6 +46,10 @@ def choose(cell: Cell, manifest: Manifest, here: Match, mode: Mode) -> Targets:
                 why = "`--warm device` was given" if mode == "device" else "see `imgbuild plan`"
                 missed.append(f"{count} x {card} is not here, and can't be simulated ({why})")
     return Targets(slots, missed)
+
+
+def runner_for(slot: Slot | None, services: Services, null: StageRunner) -> StageRunner:
+    return null if slot and slot.null else EngineRunner(services)
 
 
 def crowding(slot: Slot, memory: int) -> str | None:

@@ -6,8 +6,9 @@ from imgbuild.files import fingerprint
 from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
 from imgbuild.image.services import Services
-from imgbuild.runners.engine import examine
 from imgbuild.runners.null_device import NullDevice
+from imgbuild.runners.stage import StageRequest
+from imgbuild.warm.targets import runner_for
 from imgbuild_pod.manifest import Manifest
 from imgbuild_pod.report import Check
 
@@ -22,8 +23,9 @@ def verify(
         key = fingerprint(image.id, slot and (slot.device, slot.gpu_count, slot.null))
         if not services.recall("verify", key, list[Check]):
             runs = [run for run in manifest.runs if slot and slot.takes(run)]
-            library = null.archive if slot and slot.null else None
-            outcome = examine(services, image, manifest, "verify", runs, slot, library)
+            devices, count = ([slot.device], slot.gpu_count) if slot else ([], 0)
+            request = StageRequest("verify", image, manifest, runs, devices, count)
+            outcome = runner_for(slot, services, null).run(request)
             if not outcome.passed:
                 raise outcome.failure()
             services.remember("verify", key, outcome.checks)

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from imgbuild_pod.checks import flash_attn_checks, package_checks
+from imgbuild_pod.inductor import binary
 from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.manifest import Manifest
 from imgbuild_pod.trim import Trim
@@ -43,8 +44,8 @@ def versions(manifest: Manifest) -> str:
         f"{n} is {has}, and the tag says {tag}" for n, (has, tag) in found.items() if has != tag
     ]
     wrong += drift(manifest.packages).values()
-    if manifest.cuda and not wrong:
-        flags = torch._C._cuda_getArchFlags()
+    if manifest.is_gpu and not wrong:
+        flags = binary.arch_flags()
         if not kernels_cover(torch_kernels(flags), int(manifest.arch[2:])):
             wrong.append(f"torch has no kernels for {manifest.arch}, only {flags}")
     if wrong:
@@ -75,13 +76,13 @@ def packages(manifest: Manifest, on_a_gpu: bool = False) -> str:
 
 
 def packages_on_the_device(manifest: Manifest) -> str:
-    return packages(manifest, on_a_gpu=bool(manifest.cuda))
+    return packages(manifest, on_a_gpu=manifest.is_gpu)
 
 
 def device(manifest: Manifest) -> str:
     import torch
 
-    if not manifest.cuda:
+    if not manifest.is_gpu:
         if platform.machine() != "x86_64":
             raise ProbeError(f"the processor is {platform.machine()}, not x86_64")
         return f"a CPU, with {torch.get_num_threads()} threads"
@@ -106,7 +107,7 @@ def matmul(manifest: Manifest) -> str:
     left = [[(3 * i + 5 * j * j) % 5 - 2 + (i + j) % 2 for j in size] for i in size]
     right = [[(i * j + 2 * i) % 3 - 1 for j in size] for i in size]
     expected = [[sum(row[k] * right[k][j] for k in size) for j in size] for row in left]
-    dtypes = [torch.float32, torch.float16] if manifest.cuda else [torch.float32]
+    dtypes = [torch.float32, torch.float16] if manifest.is_gpu else [torch.float32]
     for dtype in dtypes:
         a, b = (torch.tensor(m, dtype=dtype, device=_place(manifest)) for m in (left, right))
         if (a @ b).tolist() != expected:
@@ -128,7 +129,7 @@ def compiler(manifest: Manifest) -> str:
             result = torch.compile(function, fullgraph=True)(values.to(_place(manifest)))
         expected = function(values.double()).float()
         torch.testing.assert_close(result.cpu(), expected, rtol=1e-4, atol=1e-6)
-        if not any(Path(empty).rglob("*.cubin" if manifest.cuda else "*.so")):
+        if not any(Path(empty).rglob("*.cubin" if manifest.is_gpu else "*.so")):
             raise ProbeError("torch.compile built no kernel. Is it switched off by a variable?")
     return "a freshly compiled function matches float64 on the CPU"
 
@@ -151,7 +152,7 @@ def flash_attn_numerics(manifest: Manifest) -> str:
 
 
 def _place(manifest: Manifest) -> str:
-    return "cuda" if manifest.cuda else "cpu"
+    return "cuda" if manifest.is_gpu else "cpu"
 
 
 def _modules(package: str) -> list[str]:

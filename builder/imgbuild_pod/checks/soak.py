@@ -12,7 +12,7 @@ from imgbuild_pod.manifest import Run
 from imgbuild_pod.report import Check
 from imgbuild_pod.system.process import execute, shell
 
-_SPEED = re.compile(r"\| tok/sec: ([\d,]+)")  # as nanochat prints it after each step
+_SPEED = re.compile(r"\| tok/sec: ([\d,]+)")  # a run's `endless` command prints it after each step
 
 
 def soak(run: Run, folder: str, seconds: int) -> Check:

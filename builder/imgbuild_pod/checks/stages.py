@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from imgbuild_pod import layout
 from imgbuild_pod.checks import warming
-from imgbuild_pod.checks.probes import VERDICT
+from imgbuild_pod.checks.probes import PROBES, VERDICT
 from imgbuild_pod.checks.soak import soak
 from imgbuild_pod.checks.trial import Trial, attempt
 from imgbuild_pod.manifest import Manifest, Run
@@ -21,10 +21,20 @@ PROBE_TIMEOUT = 600
 CACHES = Path(layout.CACHES)
 
 
+def time_limit(manifest: Manifest, runs: Sequence[Run]) -> int:
+    """Each check has a limit of its own. This one is for a container that can't enforce them."""
+    return (
+        PROBE_TIMEOUT * len(PROBES)
+        + manifest.smoke_timeout * len(manifest.smoke_commands)
+        + 2 * manifest.train_seconds
+        + sum(run.timeout * (warming.MOST_PASSES + 1 + len(run.smaller)) for run in runs)
+    )
+
+
 def warm(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
     """`null` is the environment that loads the null device, or else empty."""
     with tempfile.TemporaryDirectory() as tools:
-        env = warming.portable_compiler(Path(tools)) if manifest.cuda else {}
+        env = warming.portable_compiler(Path(tools)) if manifest.is_gpu else {}
         for run in runs:
             yield warming.warm(run, _folder(run), CACHES, {**env, **null})
     warming.pack(CACHES, layout.CACHE_ARCHIVE)

@@ -14,7 +14,7 @@ PASSES_ON = True
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--depth", type=int, help="which of nanochat's depths")
+    parser.add_argument("--depth", type=int, help="which of a preset's depths")
     parser.add_argument("--stage", choices=["base", "sft"], help="default: base")
     parser.add_argument("--workload", metavar="NAME", help="which workload, if there are several")
     parser.add_argument("--gpus", type=int, metavar="N", help="default: the most that are warm")
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     manifest = this_image()
     if not manifest:
         raise InputError("`imgbuild train` works only inside an image that imgbuild built.")
-    here = cards.present() if manifest.cuda else []
+    here = cards.present() if manifest.is_gpu else []
     chosen = choose(manifest, Wish(args.workload, args.depth, args.stage, args.gpus), here)
     if chosen.gpu_count < len(here):
         print(f"imgbuild: this uses {chosen.gpu_count} of {len(here)} GPUs.", file=sys.stderr)

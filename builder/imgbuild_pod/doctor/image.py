@@ -38,7 +38,7 @@ def versions(manifest: Manifest | None) -> Diagnosis:
 def warmth(manifest: Manifest | None, seen: Survey) -> Diagnosis:
     if not (manifest and manifest.runs):
         return Diagnosis("warm", "skip", "the image has no workload" if manifest else _NO_IMAGE)
-    if not manifest.cuda:
+    if not manifest.is_gpu:
         here = Device("this processor", "cpu", processor.this_cache())
         fix = "It only costs time. Build the image on a processor of this kind to avoid it."
     elif seen.cards:
@@ -53,7 +53,7 @@ def warmth(manifest: Manifest | None, seen: Survey) -> Diagnosis:
         return Diagnosis(
             "warm", "warn", f"{ids} will compile on {here.name}: warmed on {others}", fix
         )
-    if manifest.cuda and len(seen.cards) not in {entry.gpu_count for entry in manifest.warm}:
+    if manifest.is_gpu and len(seen.cards) not in {entry.gpu_count for entry in manifest.warm}:
         return Diagnosis(
             "warm",
             "warn",

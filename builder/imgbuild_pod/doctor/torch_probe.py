@@ -6,8 +6,10 @@ import ctypes
 import importlib.util
 import json
 import re
+import runpy
 import sys
 import warnings
+from pathlib import Path
 from typing import Any, Callable
 
 
@@ -68,7 +70,8 @@ def main() -> None:
 
     tell(torch=str(torch.__version__), cuda=torch.version.cuda, hip=torch.version.hip)
     if torch.version.cuda or torch.version.hip:
-        tell(arch_flags=torch._C._cuda_getArchFlags() or "", unfinished="the driver")
+        binary = runpy.run_path(str(Path(__file__).parents[1] / "inductor/binary.py"))
+        tell(arch_flags=binary["arch_flags"](), unfinished="the driver")
         tell(driver_cuda=driver_cuda())
         with warnings.catch_warnings(record=True) as complaints:
             warnings.simplefilter("always")

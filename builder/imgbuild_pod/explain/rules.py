@@ -1,4 +1,4 @@
-"""Reads rules.ini."""
+"""Reads rules.ini, and each preset's."""
 
 from __future__ import annotations
 
@@ -40,7 +40,9 @@ class Rule:
 @lru_cache
 def rules() -> list[Rule]:
     file = configparser.ConfigParser(interpolation=None)
-    file.read_string(Path(__file__).with_name("rules.ini").read_text(encoding="utf-8"))
+    here = Path(__file__).parent
+    for path in (here / "rules.ini", *sorted(here.parent.glob("presets/*/rules.ini"))):
+        file.read_string(path.read_text(encoding="utf-8"))
     return [
         Rule(
             code=code,

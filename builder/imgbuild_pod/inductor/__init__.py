@@ -1,1 +1,1 @@
-"""x"""
+"""Every use of torch's private names. When a release of torch moves one, look here."""

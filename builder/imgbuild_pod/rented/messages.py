@@ -10,6 +10,7 @@ import textwrap
 import zlib
 from dataclasses import asdict, dataclass, field
 
+from imgbuild_pod import records
 from imgbuild_pod.manifest import Device
 from imgbuild_pod.report import Check
 
@@ -31,8 +32,9 @@ class Result:
     @classmethod
     def from_json(cls, text: str) -> Result:
         data = json.loads(text)
-        device = data["device"] and Device(**data["device"])
-        return cls(device, [Check(**check) for check in data["checks"]], data["host_fault"])
+        device = data["device"] and records.read(Device, data["device"])
+        checks = [records.read(Check, check) for check in data["checks"]]
+        return cls(device, checks, data["host_fault"])
 
 
 def greeting(nonce: str) -> str:

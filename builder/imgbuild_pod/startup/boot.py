@@ -9,10 +9,9 @@ import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
+from imgbuild_pod import presets
 from imgbuild_pod.manifest import this_image
-from imgbuild_pod.presets.nanochat import home
 from imgbuild_pod.startup import shells, sshd
-from imgbuild_pod.system import uv_shim
 from imgbuild_pod.system.mounts import Mounts
 from imgbuild_pod.volume import copies
 
@@ -67,12 +66,9 @@ def _move_in() -> None:
         manifest, volume = this_image(), Mounts.here().volume()
         if manifest and volume:
             copies.make(manifest, volume)
-        if manifest and "nanochat" in manifest.sources:
-            if volume:
-                home.link(volume)
-            # One of its scripts activates .venv without making it.
-            if os.access(folder := copies.folder("nanochat", volume), os.W_OK):
-                uv_shim.point_at_the_image(folder)
+        for name, move_in in presets.having("move_in").items():
+            if manifest and name in manifest.sources:
+                move_in(str(copies.folder(name, volume)), volume)
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ def greet() -> None:
 
 
 def introduction(manifest: Manifest, volume: str | None) -> str:
-    build = f"CUDA {manifest.cuda}, {manifest.arch}" if manifest.cuda else "CPU only"
+    build = f"CUDA {manifest.cuda}, {manifest.arch}" if manifest.is_gpu else "CPU only"
     lines = [f"{manifest.tag}: Python {manifest.python}, torch {manifest.torch}, {build}"]
     for run in manifest.runs:
         devices = ", ".join(entry.device.name for entry in manifest.warm if entry.run == run.id)

@@ -35,8 +35,10 @@ class Kept:
     def restore(self) -> None:
         """Bring in the packs that this container has not seen."""
         with self._state() as state:
-            shelves = (self._shelf(native) for native in (False, True))
-            for pack in sorted({p for shelf in shelves for p in shelf.glob("*.tar")}, reverse=True):
+            folders = (self._pack_folder(native) for native in (False, True))
+            for pack in sorted(
+                {p for folder in folders for p in folder.glob("*.tar")}, reverse=True
+            ):
                 if pack.name in state["packs"]:
                     continue
                 state["packs"].append(pack.name)
@@ -59,12 +61,13 @@ class Kept:
             new = {name for name in new if not name.endswith(".so") or _is_whole(self.cache / name)}
             for native in (False, True):
                 if names := sorted(name for name in new if name.endswith(".so") == native):
-                    state["packs"].append(packs.write(self._shelf(native), self.cache, names).name)
+                    pack = packs.write(self._pack_folder(native), self.cache, names)
+                    state["packs"].append(pack.name)
                     state["files"].update({name: files[name] for name in names})
         if new:
             packs.cap(self.root, most_bytes)
 
-    def _shelf(self, native: bool) -> Path:
+    def _pack_folder(self, native: bool) -> Path:
         """A card's entries serve any host, but for the libraries built with -march=native."""
         is_portable = self.cache.name == "cuda" and not native
         return self.root / self.software / ("any" if is_portable else self.processor)

@@ -15,9 +15,9 @@ FOLDER = ".imgbuild/cache-v1"  # the name carries the format's version
 _ABANDONED_AFTER = 3600
 
 
-def write(shelf: Path, cache: Path, names: Iterable[str]) -> Path:
-    shelf.mkdir(parents=True, exist_ok=True)
-    pack = shelf / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.tar"
+def write(folder: Path, cache: Path, names: Iterable[str]) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    pack = folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.tar"
     with _appearing_whole(pack) as partial, partial.open("wb") as file:
         with tarfile.open(fileobj=file, mode="w") as tar:
             for name in names:

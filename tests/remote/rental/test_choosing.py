@@ -12,6 +12,7 @@ from imgbuild.image.engine import Image
 from imgbuild.release import reports
 from imgbuild.remote.rental.terms import Terms
 from imgbuild.runners.rented import RentedRunner
+from imgbuild.runners.stage import StageRequest
 from imgbuild_pod.manifest import Device, Run, Warm
 
 
@@ -164,5 +165,6 @@ def test_vasts_charge_for_the_pull_counts_too(smoke, cloud):
 
 
 def test_an_image_that_was_not_pushed_is_refused(provider, store):
+    request = StageRequest("smoke", Image("here", DIGEST), a_gpu_manifest(), [], [])
     with pytest.raises(InputError, match="Add --push"):
-        RentedRunner(provider, Terms(), store).test(Image("here", DIGEST), a_gpu_manifest(), [])
+        RentedRunner(provider, Terms(), store).run(request)

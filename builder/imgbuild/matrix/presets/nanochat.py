@@ -2,13 +2,23 @@
 
 import argparse
 import math
+import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar
 
-from imgbuild.matrix.cell import FlashAttnBuild, FlashAttnWheel
-from imgbuild.matrix.flash_attn import kernel_head_dim
-from imgbuild_pod.manifest import Run
+from pydantic import Field
+
+from imgbuild.matrix import values as v
+from imgbuild.matrix.cell import FlashAttnBuild, FlashAttnWheel, Stack
+from imgbuild.matrix.closed import Closed
+from imgbuild.matrix.preset import Preset
+from imgbuild.matrix.values import Many
+from imgbuild.matrix.workload_settings import Complain, GpuCounts, Setting, WorkloadSettings
+from imgbuild_pod.manifest import Manifest, Run
+from imgbuild_pod.presets.nanochat.attention import VARIABLE as ATTENTION
+from imgbuild_pod.trim import kernel_head_dim
 from imgbuild_pod.versions import numbers
 
 NAME = "nanochat"
@@ -26,6 +36,92 @@ _SHORT_SFT = ("--num-iterations=7", "--chatcore-every=-1")  # it counts batches:
 _ENDLESS = ("--num-iterations=1000000", "--eval-every=-1", "--save-every=-1", *_OFFLINE)
 _USUAL_BATCH = 32
 _VOCABULARY = 32_768
+
+Stage = Annotated[str, v.either("base", "sft")]
+Stages = Annotated[Many[Stage], Field(min_length=1)]
+Attention = Annotated[str, v.either("fa2", "sdpa")]
+
+
+class Depth(Closed):
+    shorthand = "depth"
+
+    depth: v.Count
+    args: v.Arguments | None = None
+    gpu_counts: GpuCounts | None = None
+    stages: Stages | None = None
+
+
+class NanochatSettings(WorkloadSettings):
+    depths: Many[Depth] = []
+    args: v.Arguments = ""
+    attention: Attention | None = None
+    stages: Stages = ["base"]
+
+
+class Nanochat(Preset[NanochatSettings]):
+    settings = NanochatSettings
+    own_variables: ClassVar[Mapping[str, str]] = {ATTENTION: "set `attention` under `nanochat`"}
+
+    def source(self, given: NanochatSettings) -> tuple[str, str | None]:
+        source = given.source or SOURCE
+        is_upstream = source.rstrip("/").removesuffix(".git") == SOURCE
+        return source, given.ref or (REF if is_upstream else None)
+
+    def runs(self, given: NanochatSettings, setting: Setting, complain: Complain) -> list[Run]:
+        if not given.depths:
+            complain("depths", "nanochat needs `depths`, such as `depths: [12]`.")
+        if given.attention == "fa2" and not setting.has_flash_attn and not setting.on_cpu:
+            complain("attention", "`attention: fa2` needs `flash_attn`, on sm80 or later.")
+        attention = (given.attention or "fa2") if setting.has_flash_attn else "sdpa"
+
+        runs = []
+        listed = set()
+        for entry in given.depths:
+            args = given.args if entry.args is None else entry.args
+            for count in setting.counts(entry.gpu_counts or given.gpu_counts):
+                if (entry.depth, count) in listed and not (setting.on_cpu and entry.gpu_counts):
+                    complain("depths", f"depth {entry.depth} is listed twice.")
+                stages = [] if (entry.depth, count) in listed else entry.stages or given.stages
+                listed.add((entry.depth, count))
+                for stage in sorted(set(stages)):  # base, and then sft
+                    training = Training(entry.depth, args, count, stage, setting.on_cpu)
+                    try:
+                        runs.append(training.run(given.timeout, attention))
+                    except ValueError as error:
+                        complain("args" if entry.args is None else "depths", str(error))
+        return runs
+
+    def might_name_a_run(self, name: str) -> bool:
+        return bool(re.match(rf"{NAME}-d\d", name))
+
+    def objections(self, stack: Stack) -> Iterator[tuple[str, str]]:
+        if numbers(stack.torch) < numbers(OLDEST_TORCH):
+            needs = f"torch {OLDEST_TORCH} or later, not {stack.torch}"
+            yield "torch", f"nanochat needs {needs}. `workloads: {{}}` builds without it."
+        if numbers(stack.python) < numbers(OLDEST_PYTHON):
+            yield "python", f"nanochat needs Python {OLDEST_PYTHON} or later, not {stack.python}."
+
+    def flash_attn_objections(
+        self, run: Run, flash_attn: FlashAttnBuild | FlashAttnWheel
+    ) -> Iterator[tuple[str, str]]:
+        for key, need in lacking(run, flash_attn) if run.attention == "fa2" else ():
+            yield key, f"nanochat needs {need}. Keep it, or give it `attention: sdpa`."
+
+    def environment(self, run: Run) -> dict[str, str]:
+        settings = {ATTENTION: run.attention or "sdpa"}
+        if run.attention == "fa2":  # or every start traces flash-attn's autograd.Function again
+            settings["TORCHINDUCTOR_AUTOGRAD_CACHE_ALLOW_CUSTOM_AUTOGRAD"] = "1"
+        return settings
+
+    def largest_batch(self, manifest: Manifest, run: Run, card: str) -> int | None:
+        """Unless told otherwise, SFT takes its batch size from the checkpoint."""
+        for base in manifest.runs if run.stage == "sft" else ():
+            if (base.stage, base.depth, base.gpu_count) == ("base", run.depth, run.gpu_count):
+                return manifest.as_warmed(base, card).batch_size
+        return None
+
+
+PRESET = Nanochat()
 
 
 @dataclass(frozen=True)

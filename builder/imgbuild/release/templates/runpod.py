@@ -61,7 +61,7 @@ class Account:
 
 def _launch(template: Template, template_id: str) -> str:
     where = ["--compute-type", "CPU"]
-    if template.release.manifest.cuda:
+    if template.release.manifest.is_gpu:
         where = ["--gpu-id", template.release.tested_on[0]]
         where += ["--gpu-count", str(template.release.manifest.gpu_counts[0])]
     return shlex.join(["runpodctl", "pod", "create", "--template-id", template_id, *where])

@@ -59,7 +59,7 @@ class Template:
 
     @property
     def _on_gpus(self) -> list[Warm]:
-        return self.release.manifest.warm if self.release.manifest.cuda else []
+        return self.release.manifest.warm if self.release.manifest.is_gpu else []
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from imgbuild_pod.versions import numbers
 def request(template: Template) -> Request:
     manifest, image = template.release.manifest, Name.parse(template.image)
     wanted = filters(template.cards, manifest.cuda)
-    if manifest.cuda:
+    if manifest.is_gpu:
         wanted["compute_cap"] = {"in": [numbers(arch)[0] * 10 for arch in template.archs]}
     tested = listing(template.release.tested_on)
     commands = [shorthand(manifest, run) for run in manifest.runs]

@@ -1,1 +1,40 @@
-"""x"""
+"""nanochat in an image: its attention, its home folder, and data to warm it with."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from types import ModuleType
+
+from imgbuild_pod.importing import around_import
+from imgbuild_pod.presets.nanochat import attention
+from imgbuild_pod.system.mounts import Mounts
+
+KEY_VARIABLES = ("NANOCHAT_DTYPE", attention.VARIABLE)
+SPEED = r"\| tok/sec: ([\d,]+)"
+
+
+def install() -> None:
+    around_import("nanochat.common", _give_it_a_home)
+    if attention.VARIABLE in os.environ:
+        attention.install()
+
+
+def move_in(folder: str, volume: str | None) -> None:
+    from pathlib import Path
+
+    from imgbuild_pod.presets.nanochat import home
+    from imgbuild_pod.system import uv_shim
+
+    if volume:
+        home.link(volume)
+    if os.access(folder, os.W_OK):  # one of its scripts activates .venv without making it
+        uv_shim.point_at_the_image(Path(folder))
+
+
+def _give_it_a_home(_: ModuleType, execute: Callable[[], None]) -> None:
+    if volume := Mounts.here().volume():
+        from imgbuild_pod.presets.nanochat import home
+
+        home.link(volume)
+    execute()

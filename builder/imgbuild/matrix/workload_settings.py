@@ -1,0 +1,46 @@
+"""What a matrix may say about any workload. A preset adds keys of its own to these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from imgbuild.matrix import values as v
+from imgbuild.matrix.closed import Closed
+from imgbuild.matrix.values import Many
+
+MOST_GPUS = 16
+
+# Takes the key at fault, and what is wrong with it.
+Complain = Callable[[str, str], None]
+
+
+def _one_machine(count: int) -> int:
+    if count > MOST_GPUS:
+        raise ValueError(f"warming is for one machine, with at most {MOST_GPUS} GPUs.")
+    return count
+
+
+GpuCounts = Annotated[Many[Annotated[v.Count, AfterValidator(_one_machine)]], Field(min_length=1)]
+
+
+class WorkloadSettings(Closed):
+    source: v.Location | None = None
+    ref: v.Ref | None = None
+    command: v.Command | None = None
+    prepare: v.Command | None = None
+    loss_pattern: v.LossPattern | None = None
+    timeout: v.Count = 3600
+    gpu_counts: GpuCounts = [1]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a workload's runs depend on, besides its own settings."""
+
+    on_cpu: bool
+    has_flash_attn: bool
+
+    def counts(self, gpu_counts: list[int]) -> list[int]:
+        return [1] if self.on_cpu else sorted(set(gpu_counts))

@@ -1,0 +1,58 @@
+"""Runs a stage of imgbuild_pod in a fresh, offline container, and reads its report."""
+
+import json
+import re
+from pathlib import Path
+
+from imgbuild.image.devices import Slot
+from imgbuild.image.services import Services
+from imgbuild.runners.stage import StageRequest, StageResult
+from imgbuild_pod import layout, report
+from imgbuild_pod.checks.stages import time_limit
+from imgbuild_pod.report import Check
+
+_LENT = "/mnt"  # where a container gets the null device, which is in no image
+
+
+def run_in_container(
+    services: Services, request: StageRequest, slot: Slot | None, null_device: Path | None = None
+) -> StageResult:
+    manifest, command = request.manifest, _command(request, slot)
+    with (
+        services.log(manifest.cell, _log_name(request, slot)) as log,
+        services.engine.container(request.image, command, slot.gpus if slot else ()) as box,
+    ):
+        if null_device:
+            box.unpack(null_device, _LENT)
+        status = box.run(log.write, time_limit(manifest, request.runs))
+        written = box.read(layout.REPORT)
+        checks = report.load(written) if written else []
+        if status == 0 and request.cache_to:
+            box.copy_out(layout.CACHE_ARCHIVE, request.cache_to)
+    if not checks or (status != 0 and report.passed(checks)):
+        message = f"the container ended with status {status} before it had reported"
+        checks.append(Check("report", "fail", message, output=log.lines()[-20:]))
+    if not slot:
+        return StageResult(checks, log.path)
+    return StageResult(checks, log.path, slot.device, slot.gpu_count)
+
+
+def _command(request: StageRequest, slot: Slot | None) -> list[str]:
+    # -I, or a workload's own json.py in the working folder would stand in for Python's.
+    command = [f"{layout.PREFIX}/bin/python", "-I", "-m", "imgbuild_pod", request.stage]
+    command += [run.id for run in request.runs]
+    if request.largest_batch:
+        command.append(f"--largest-batch={request.largest_batch}")
+    if slot and slot.null:
+        variables = slot.null.environment(f"{_LENT}/null-device", slot.gpu_count)
+        command.append(f"--null-device={json.dumps(variables)}")
+    return command
+
+
+def _log_name(request: StageRequest, slot: Slot | None) -> str:
+    name, manifest = request.stage, request.manifest
+    if name == "warm":
+        name += f"-{request.runs[0].id}"
+    if slot and len(manifest.cards) * len(manifest.gpu_counts) > 1:
+        name += re.sub(r"\W+", "-", f" {slot.gpu_count}x {slot.device.name}")
+    return name

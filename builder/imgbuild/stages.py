@@ -1,0 +1,168 @@
+"""What each stage does for one cell. Each goes on from what those before it have left."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from imgbuild.errors import NoDeviceError
+from imgbuild.files import fingerprint, holds, write_atomically
+from imgbuild.image import base, render
+from imgbuild.image.building import Builder, ImageParts
+from imgbuild.image.devices import Slot
+from imgbuild.image.engine import Image
+from imgbuild.image.forging import Forge
+from imgbuild.image.services import Services
+from imgbuild.lock.formats import CellLock
+from imgbuild.lock.locking import Locker
+from imgbuild.matrix.cell import Cell, Plan
+from imgbuild.outcome import Outcome
+from imgbuild.release import gate
+from imgbuild.release.publisher import Publisher
+from imgbuild.release.tags import give_tags
+from imgbuild.runners.null_device import NullDevice
+from imgbuild.runners.stage import GateRunner
+from imgbuild.store import gc_roots
+from imgbuild.warm import targets
+from imgbuild.warm.caches import describe, warm
+from imgbuild.warm.verification import verify
+from imgbuild_pod.manifest import Manifest
+
+
+def dockerfile_path(plan: Plan, cell: Cell) -> Path:
+    return plan.images / cell.id / "Dockerfile"
+
+
+@dataclass
+class CellStages:
+    services: Services
+    plan: Plan
+    cell: Cell
+    locker: Locker
+    publisher: Publisher | None
+    outcome: Outcome
+
+    # Left by `lock`.
+    _lock: CellLock = field(init=False)
+    # By `gather`.
+    _builder: Builder = field(init=False)
+    _null: NullDevice = field(init=False)
+    _archives: dict[str, str] = field(init=False)
+    _inputs: str = field(init=False)
+    _release_key: str = field(init=False)
+    # By `build`.
+    _parts: ImageParts = field(init=False)
+    _unbaked: Image = field(init=False)
+    # By `warm`.
+    _slots: list[Slot] = field(init=False)
+    _baked: Image = field(init=False)
+    _manifest: Manifest = field(init=False)
+    # By `smoke`.
+    _earned: gate.Pass = field(init=False)
+
+    def lock(self, upgrade: bool) -> None:
+        with self.outcome.stage("lock") as stage:
+            self._lock, stage.reused = self.locker.lock(self.cell)
+            if upgrade:  # locking a base takes an engine, so the next build does it
+                base.lock_path(self.plan, self.cell.base).unlink(missing_ok=True)
+        for note in (*self.cell.notes, *self._lock.notes):
+            self.outcome.note(note)
+
+    def render(self) -> None:
+        with self.outcome.stage("render") as stage:
+            path = dockerfile_path(self.plan, self.cell)
+            text = render.dockerfile(self.cell, self._lock)
+            stage.reused = holds(path, text)
+            if not stage.reused:
+                write_atomically(path, text)
+
+    def gather(self, mode: targets.Mode) -> None:
+        """Pack the workloads, and name all that decides the image before any of it is built."""
+        self._builder = Builder(self.services, self.plan, self.cell, self._lock)
+        self._null = NullDevice(self.services, self._builder)
+        with self._rooting("sources") as root:
+            self._archives = self.locker.archives(self.cell, self._lock)
+            self._inputs = self._builder.inputs(self._archives)
+            root.base_locks.add(self._builder.base.lock)
+        self._release_key = self._inputs
+
+    def tag_what_was_released(self) -> bool:
+        """If the registry has an image of these inputs that passed, only its tags are put right."""
+        if not (self.publisher and (found := self.publisher.find(self._release_key))):
+            return False
+        outcome = self.outcome
+        with outcome.stage("tag") as stage:
+            outcome.image, outcome.reports = found.image, found.save_reports(self.services.store)
+            outcome.tags, stage.reused = self.publisher.tag(found, self.cell.tags)
+        return True
+
+    def build(self) -> None:
+        builder, cell, lock = self._builder, self.cell, self._lock
+        with self.outcome.stage("build") as stage, self._rooting("build") as root:
+            environment = builder.environment()
+            root.images.add(environment.image.name)
+            forged = Forge(self.services, builder, self.locker, cell, lock).wheels()
+            wheels = [each.wheel for each in forged]
+            manifest = render.manifest(cell, lock, wheels, self._archives)
+            self._parts = ImageParts(self._inputs, wheels, self._archives, manifest)
+            unbaked = builder.candidate(self._parts)
+            root.images.add(unbaked.image.name)
+            self.outcome.image = self._unbaked = unbaked.image
+            stage.reused = environment.reused and unbaked.reused
+
+    def warm(self, mode: targets.Mode, or_verify: bool) -> None:
+        """With nothing to warm on, `or_verify` still has versions and imports checked."""
+        services, cold, chosen = self.services, self._parts.manifest, self._targets(mode)
+        self._slots, self._baked, self._manifest = chosen.slots, self._unbaked, cold
+        if cold.runs and not chosen.slots:
+            if or_verify:
+                self.verify()
+            raise NoDeviceError(f"nothing was warmed: {'; '.join(chosen.missed)}")
+
+        with self.outcome.stage("warm") as stage, self._rooting("warm") as root:
+            software = fingerprint(self._builder.environment_inputs, self._parts.wheels)
+            warmed = warm(services, software, self._unbaked, cold, chosen.slots, self._null)
+            self._manifest = replace(cold, warm=warmed.entries)
+            parts = replace(self._parts, manifest=self._manifest, caches=warmed.caches)
+            baked = self._builder.candidate(parts)
+            root.images.add(baked.image.name)
+            self.outcome.image = self._baked = baked.image
+            stage.reused = warmed.reused and baked.reused
+        for entry in (entry for entry in warmed.entries if entry.peak_mib):
+            services.progress.say(f"    {describe(self._manifest, entry)}")
+        for reason in chosen.missed:
+            self.outcome.note(f"not warmed: {reason}.")
+
+    def could_warm_on_the_card(self, mode: targets.Mode) -> bool:
+        """Whether one is here that `mode` passed over."""
+        return self._targets("auto") != self._targets(mode)
+
+    def verify(self) -> None:
+        with self.outcome.stage("verify") as stage:
+            stage.reused = verify(
+                self.services, self._baked, self._manifest, self._slots, self._null
+            )
+
+    def smoke(self, runner: GateRunner | None) -> None:
+        with self.outcome.stage("smoke") as stage:
+            image = self._baked
+            if self.publisher:
+                self.outcome.image = image = self.publisher.push(self.services.engine, image)
+            # A CPU cache fits only the processor that it was warmed on, which is this one.
+            runner = runner if self.cell.is_gpu else None
+            self._earned = gate.smoke(self.services, image, self._manifest, runner)
+            self.outcome.reports, stage.reused = self._earned.reports, self._earned.reused
+
+    def tag(self) -> None:
+        outcome, earned = self.outcome, self._earned
+        with outcome.stage("tag") as stage:
+            outcome.tags, stage.reused = give_tags(self.services.engine, earned)
+            if self.publisher:
+                outcome.tags, stage.reused = self.publisher.publish(earned, self._release_key)
+
+    def _targets(self, mode: targets.Mode) -> targets.Targets:
+        manifest = self._parts.manifest
+        here = self.services.hardware.match(manifest, self._unbaked)
+        return targets.choose(self.cell, manifest, here, mode)
+
+    def _rooting(self, purpose: str) -> AbstractContextManager[gc_roots.GcRoot]:
+        return gc_roots.rooting(self.services.store, self.locker.path(self.cell), purpose)
