@@ -16,7 +16,7 @@ from imgbuild.lock.formats import CellLock
 from imgbuild.lock.locking import Locker
 from imgbuild.matrix.cell import Cell, Plan
 from imgbuild.outcome import Outcome
-from imgbuild.release import gate
+from imgbuild.release import gate, reports
 from imgbuild.release.publisher import Publisher
 from imgbuild.release.tags import give_tags
 from imgbuild.runners.null_device import NullDevice
@@ -24,12 +24,18 @@ from imgbuild.runners.stage import GateRunner
 from imgbuild.store import gc_roots
 from imgbuild.warm import targets
 from imgbuild.warm.caches import describe, warm
+from imgbuild.warm.preflight import preflight
 from imgbuild.warm.verification import verify
 from imgbuild_pod.manifest import Manifest
 
 
 def dockerfile_path(plan: Plan, cell: Cell) -> Path:
     return plan.images / cell.id / "Dockerfile"
+
+
+def release_key(cell: Cell, inputs: str, mode: targets.Mode) -> str:
+    """What a registry knows a finished image by. What it is warmed on decides its caches."""
+    return fingerprint(inputs, mode) if cell.is_gpu and cell.compiling_runs else inputs
 
 
 @dataclass
@@ -83,7 +89,7 @@ class CellStages:
             self._archives = self.locker.archives(self.cell, self._lock)
             self._inputs = self._builder.inputs(self._archives)
             root.base_locks.add(self._builder.base.lock)
-        self._release_key = self._inputs
+        self._release_key = release_key(self.cell, self._inputs, mode)
 
     def tag_what_was_released(self) -> bool:
         """If the registry has an image of these inputs that passed, only its tags are put right."""
@@ -113,13 +119,14 @@ class CellStages:
         """With nothing to warm on, `or_verify` still has versions and imports checked."""
         services, cold, chosen = self.services, self._parts.manifest, self._targets(mode)
         self._slots, self._baked, self._manifest = chosen.slots, self._unbaked, cold
-        if cold.runs and not chosen.slots:
+        if cold.compiling_runs and not chosen.slots:
             if or_verify:
                 self.verify()
             raise NoDeviceError(f"nothing was warmed: {'; '.join(chosen.missed)}")
 
         with self.outcome.stage("warm") as stage, self._rooting("warm") as root:
             software = fingerprint(self._builder.environment_inputs, self._parts.wheels)
+            preflight(services, software, self._unbaked, cold, chosen.slots, self._null)
             warmed = warm(services, software, self._unbaked, cold, chosen.slots, self._null)
             self._manifest = replace(cold, warm=warmed.entries)
             parts = replace(self._parts, manifest=self._manifest, caches=warmed.caches)
@@ -129,7 +136,7 @@ class CellStages:
             stage.reused = warmed.reused and baked.reused
         for entry in (entry for entry in warmed.entries if entry.peak_mib):
             services.progress.say(f"    {describe(self._manifest, entry)}")
-        for reason in chosen.missed:
+        for reason in chosen.missed if cold.compiling_runs else ():
             self.outcome.note(f"not warmed: {reason}.")
 
     def could_warm_on_the_card(self, mode: targets.Mode) -> bool:
@@ -151,6 +158,8 @@ class CellStages:
             runner = runner if self.cell.is_gpu else None
             self._earned = gate.smoke(self.services, image, self._manifest, runner)
             self.outcome.reports, stage.reused = self._earned.reports, self._earned.reused
+        for caveat in reports.caveats(reports.read(self.outcome.reports)):
+            self.outcome.note(caveat)
 
     def tag(self) -> None:
         outcome, earned = self.outcome, self._earned

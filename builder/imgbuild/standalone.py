@@ -5,7 +5,7 @@ from imgbuild.image.pushed import Pushed
 from imgbuild.image.services import Services
 from imgbuild.outcome import Outcome
 from imgbuild.progress import Progress
-from imgbuild.release import gate
+from imgbuild.release import gate, reports
 from imgbuild.release.publisher import Publisher
 from imgbuild.release.tags import give_tags
 from imgbuild.remote.registry.names import Name
@@ -14,7 +14,9 @@ from imgbuild.runners.stage import GateRunner
 from imgbuild.store import Store
 
 
-def smoke_image(name: str, tag: bool, push: bool, runner: GateRunner | None) -> Outcome:
+def smoke_image(
+    name: str, tag: bool, push: bool, runner: GateRunner | None, strict: bool = False
+) -> Outcome:
     """A rented runner takes `name` from the registry, unless it is to be pushed from here."""
     services = Services(Store.default(), Progress(), no_cache=True)
     retry, in_engine = RetryPolicy(services.progress), push or not runner
@@ -37,8 +39,10 @@ def smoke_image(name: str, tag: bool, push: bool, runner: GateRunner | None) -> 
     outcome = Outcome(manifest.cell, services.progress, image)
     with outcome.recording():
         with outcome.stage("smoke"):
-            earned = gate.smoke(services, image, manifest, runner)
+            earned = gate.smoke(services, image, manifest, runner, strict)
             outcome.reports = earned.reports
+        for caveat in reports.caveats(reports.read(outcome.reports)):
+            outcome.note(caveat)
         if tag:
             with outcome.stage("tag") as stage:
                 if publisher:

@@ -5,19 +5,27 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from imgbuild_pod import layout, report
 from imgbuild_pod.checks import stages
 from imgbuild_pod.manifest import this_image
 
+# Those that the null device can stand in for.
+_BEFORE_THE_GATE = {
+    stage.__name__: stage
+    for stage in (stages.preflight, stages.constants, stages.warm, stages.verify)
+}
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m imgbuild_pod")
-    parser.add_argument("stage", choices=["warm", "verify", "smoke"])
+    parser.add_argument("stage", choices=[*_BEFORE_THE_GATE, "smoke"])
     parser.add_argument("runs", nargs="*", help="ids of the manifest's runs to include")
     parser.add_argument("--null-device", type=json.loads, default={}, metavar="VARIABLES")
     parser.add_argument("--largest-batch", type=int, help="for a run that is free to shrink")
+    parser.add_argument("--strict", action="store_true", help="whatever the manifest says")
     args = parser.parse_args()
     if args.null_device and args.stage == "smoke":
         parser.error("the null device can't stand in for a card in `smoke`")
@@ -25,10 +33,9 @@ def main() -> int:
     manifest = this_image() or parser.error("this is not an image that imgbuild built")
     runs = [run.within(args.largest_batch) for run in manifest.runs if run.id in args.runs]
     if args.stage == "smoke":
-        found = stages.smoke(manifest, runs)
+        found = stages.smoke(replace(manifest, strict=manifest.strict or args.strict), runs)
     else:
-        stage = stages.warm if args.stage == "warm" else stages.verify
-        found = stage(manifest, runs, args.null_device)
+        found = _BEFORE_THE_GATE[args.stage](manifest, runs, args.null_device)
     checks = []
     for check in found:
         print(f"[{check.status}] {check.id}: {check.message}", flush=True)

@@ -24,3 +24,8 @@ GREETING = "/run/imgbuild/greeting"
 # What a stage's container leaves for the builder to collect.
 REPORT = "/tmp/imgbuild-report.json"
 CACHE_ARCHIVE = "/tmp/imgbuild-cache.tar"
+NAMED_CACHES = "named"  # in that archive: the folders of `caches:`, by their whole paths
+
+
+def site_packages(python: str) -> str:
+    return f"{PREFIX}/lib/python{python}/site-packages"

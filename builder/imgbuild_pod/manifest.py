@@ -7,9 +7,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from imgbuild_pod import layout, records
+from imgbuild_pod import gates, layout, records
 
 VERSION = 1
+
+# What a workload's `accept` can name.
+UNCACHED_GRAPHS = "uncached-graphs"
+EAGER_FALLBACK = "eager-fallback"
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,10 @@ class Run:
     batch_size: int | None = None
     smaller: list[Run] = field(default_factory=list)  # the same at ever smaller batches
     shrinks: bool = False  # whether one of those will do on a card where this doesn't fit
+    compiles: bool = True  # or it must only work
+    caches: list[str] = field(default_factory=list)  # more folders to bake and to watch
+    accept: list[str] = field(default_factory=list)
+    loss_tolerance: float | None = None
 
     @property
     def full_command(self) -> str:
@@ -69,6 +77,9 @@ class Warm:
     made_on: str = "device"  # or "null-device"
     command: str | None = None
     peak_mib: int | None = None
+    # Where the run accepts less than that.
+    uncached_graphs: int = 0
+    eager_functions: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,12 @@ class Manifest:
     warm: list[Warm] = field(default_factory=list)
     train_seconds: int = 0
     archs: list[str] = field(default_factory=list)  # all that it serves, of which `arch` is tested
+    strict: bool = False
+    gate: int = gates.CURRENT  # the version of the checks that the image itself has
+
+    @property
+    def compiling_runs(self) -> list[Run]:
+        return [run for run in self.runs if run.compiles]
 
     @property
     def is_gpu(self) -> bool:
@@ -113,11 +130,11 @@ class Manifest:
         """Among those for that many GPUs, or else among those that the gate tests."""
         count = gpu_count or self.gpu_counts[0]
         warm = {entry.run for entry in self.warm if serves(entry.device, device)}
-        return [run for run in self.runs if run.gpu_count == count and run.id not in warm]
+        return [run for run in self.compiling_runs if run.gpu_count == count and run.id not in warm]
 
     def cold_cards(self) -> list[str]:
         warm = {entry.device.name for entry in self.warm}
-        return [card for card in self.cards if self.runs and card not in warm]
+        return [card for card in self.cards if self.compiling_runs and card not in warm]
 
     def to_json(self) -> str:
         return json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n"
@@ -132,13 +149,22 @@ class Manifest:
         warm = [
             records.read(Warm, w, device=records.read(Device, w["device"])) for w in data["warm"]
         ]
-        return records.read(cls, data, runs=runs, warm=warm)
+        return records.read(cls, data, runs=runs, warm=warm, gate=data.get("gate", gates.FIRST))
 
 
 def this_image() -> Manifest | None:
     """None on a machine that imgbuild did not build."""
     file = Path(layout.MANIFEST)
     return Manifest.from_json(file.read_text(encoding="utf-8")) if file.exists() else None
+
+
+def shortfall(uncached_graphs: int, eager_functions: int) -> str:
+    """How a run is less than warm, or else nothing."""
+    parts = {
+        f"{uncached_graphs} graphs are compiled at each start": uncached_graphs,
+        f"{eager_functions} functions run uncompiled": eager_functions,
+    }
+    return " and ".join(text for text, count in parts.items() if count)
 
 
 def serves(warmed: Device, present: Device) -> bool:

@@ -17,6 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="first push it to its manifest's repository, where --tag then tags it too",
     )
+    parser.add_argument(
+        "--strict", action="store_true", help="also compile cold, and compare the kernels' sources"
+    )
     renting.add_runner(parser)
     add_json(parser)
 
@@ -25,5 +28,5 @@ def run(args: argparse.Namespace) -> int:
     runner = renting.make_runner(args)
     from imgbuild.standalone import smoke_image
 
-    outcome = smoke_image(args.image, args.tag, args.push, runner)
+    outcome = smoke_image(args.image, args.tag, args.push, runner, args.strict)
     return summarise([outcome], args.json, stopped="passed")

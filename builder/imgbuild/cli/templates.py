@@ -34,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     plan, _ = arguments.read_matrix(args)
     from imgbuild.progress import Progress
+    from imgbuild.release import reports
     from imgbuild.release.templates import finding, runpod, vast
     from imgbuild.release.templates.template import Template
     from imgbuild.remote.retry import RetryPolicy
@@ -57,7 +58,10 @@ def run(args: argparse.Namespace) -> int:
             )
             continue
         template = Template(cell.tag, release, args.volume)
-        entries.append({"cell": cell.id, "request": provider.request(template)})
+        caveats = reports.caveats(release.reports)
+        for caveat in caveats:
+            retry.progress.say(f"{cell.id}: {caveat}")
+        entries.append({"cell": cell.id, "request": provider.request(template), "notes": caveats})
         if account:
             entries[-1] |= asdict(account.publish(template, template.login(retry)))
 

@@ -92,6 +92,8 @@ class Builder:
         """One hash for all that decides the cell's image, known before anything is built."""
         manifest = render.manifest(self.cell, self._lock, [], archives)
         ours = self._workload_files(ImageParts("", [], archives, manifest)) | context.forge_code()
+        if self.cell.null_cards:
+            ours |= context.null_device_code()
         wanted = self.cell.flash_attn
         built = (self.cell.build_env, wanted if isinstance(wanted, FlashAttnBuild) else None)
         parts = (self._dockerfile, self._lock, built, self.cell.null_cards, ours)

@@ -10,6 +10,7 @@ from types import ModuleType
 
 import imgbuild_forge
 import imgbuild_pod
+from imgbuild.errors import MachineError
 from imgbuild.files import EPOCH
 from imgbuild.image.layering import wheel_layers
 from imgbuild.lock.formats import INSTALLER, CellLock, CondaPackage, DebianSet, LockedFile, Source
@@ -63,6 +64,19 @@ def pod_code() -> Files:
     return code(imgbuild_pod, "**/*.py", "**/*.ini")
 
 
+def pod_files() -> Files:
+    """All of imgbuild that is in an image."""
+    return {
+        **under("pod", pod_code()),
+        "pod/imgbuild.pth": "import imgbuild_pod.hook; imgbuild_pod.hook.install()\n",
+        **{f"system/{name}": render(f"pod/{name}.j2", layout=layout) for name in SYSTEM_FILES},
+    }
+
+
+def null_device_code() -> Files:
+    return code(imgbuild_forge, "__init__.py", "null_device/*.py", "null_device/**/*.[ch]")
+
+
 def workload_files(
     manifest: Manifest,
     sbom: str,
@@ -73,9 +87,7 @@ def workload_files(
     return {
         **_layer_script(),
         **under("built", stored(built)),
-        **under("pod", pod_code()),
-        "pod/imgbuild.pth": "import imgbuild_pod.hook; imgbuild_pod.hook.install()\n",
-        **{f"system/{name}": render(f"pod/{name}.j2", layout=layout) for name in SYSTEM_FILES},
+        **pod_files(),
         **{f"workloads/{name}/files.tar": Stored(sha256) for name, sha256 in archives.items()},
         **{f"caches/{name}/files.tar": Stored(sha256) for name, sha256 in caches.items()},
         "records/manifest.json": manifest.to_json(),
@@ -92,8 +104,11 @@ def _toolchain(lock: CellLock) -> Files:
 
 
 def code(package: ModuleType, *globs: str) -> Files:
-    """Those of a package's own files that match."""
+    """Those of a package's own files that match. A key is made of them, so none may be missed."""
     folder = Path(str(package.__file__)).parent
+    for glob in globs:
+        if not any(folder.glob(glob)):
+            raise MachineError(f"{folder} has no {glob}. Install imgbuild again.")
     return {
         file.relative_to(folder.parent).as_posix(): file.read_text("utf-8")
         for glob in globs

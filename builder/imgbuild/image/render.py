@@ -12,17 +12,18 @@ from imgbuild_pod.versions import kernels_cover, numbers
 
 def environment_stage(cell: Cell, lock: CellLock) -> str:
     """The part of the Dockerfile that the cells of all archs share."""
-    values = {"layout": layout, "site": _site_packages(cell), "nvcc": cell.nvcc}
+    values = {"layout": layout, "site": layout.site_packages(cell.stack.python), "nvcc": cell.nvcc}
     return render("environment.Dockerfile.j2", layers=wheel_layers(lock), **values)
 
 
 def dockerfile(cell: Cell, lock: CellLock) -> str:
-    values = {"layout": layout, "site": _site_packages(cell), "cell": cell, "lock": lock}
+    values = {
+        "layout": layout,
+        "site": layout.site_packages(cell.stack.python),
+        "cell": cell,
+        "lock": lock,
+    }
     return render("Dockerfile.j2", environment=environment_stage(cell, lock).rstrip(), **values)
-
-
-def _site_packages(cell: Cell) -> str:
-    return f"{layout.PREFIX}/lib/python{cell.stack.python}/site-packages"
 
 
 def manifest(
@@ -55,6 +56,7 @@ def manifest(
         smoke_timeout=cell.smoke_timeout,
         archs=served_archs(cell, built),
         train_seconds=cell.train_seconds,
+        strict=cell.strict,
     )
 
 
@@ -69,7 +71,7 @@ def labels(manifest: Manifest, inputs: str) -> dict[str, str]:
 
 def served_archs(cell: Cell, built: list[LockedFile]) -> list[str]:
     """A cache is for its cards alone. A cell without one serves all that its binaries cover."""
-    if cell.runs or not cell.is_gpu:
+    if cell.compiling_runs or not cell.is_gpu:
         return [cell.stack.arch]
     own = numbers(cell.stack.arch)[0]
     compiled_for = [

@@ -46,6 +46,11 @@ class Workload:
     source: str  # as written: a git URL, or a folder beside the matrix
     ref: str | None  # None takes a folder as it stands
     runs: tuple[Run, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def compiles(self) -> bool:
+        return all(run.compiles for run in self.runs)
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,7 @@ class Cell:
     flash_attn: FlashAttnBuild | FlashAttnWheel | None = None
     null_cards: dict[str, NullCard] = field(default_factory=dict)  # by the name that CUDA reports
     notes: tuple[str, ...] = ()  # what the cell goes without, and why
+    strict: bool = False
 
     @property
     def name(self) -> str:
@@ -129,6 +135,10 @@ class Cell:
     @property
     def runs(self) -> list[Run]:
         return [run for workload in self.workloads for run in workload.runs]
+
+    @property
+    def compiling_runs(self) -> list[Run]:
+        return [run for run in self.runs if run.compiles]
 
 
 @dataclass(frozen=True)

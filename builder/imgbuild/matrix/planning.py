@@ -113,7 +113,8 @@ class _Planner:
 
     def _judge(self, candidate: PossibleCell) -> None:
         shared = self._maker.shared(self._layers(candidate), candidate.stack)
-        objections = self._tables.objections(candidate.stack, [w.name for w in shared.workloads])
+        compiling = [workload.name for workload in shared.workloads if workload.compiles]
+        objections = self._tables.objections(candidate.stack, compiling)
         if not objections:
             cell = self._maker.cell(candidate, shared)
             self._claim_tags(cell, candidate.place, origin(shared.layers, "alias"))

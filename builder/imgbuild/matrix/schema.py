@@ -69,6 +69,7 @@ class Smoke(Closed):
     gpus: Many[str] = []
     timeout: v.Count = 120
     train_seconds: Annotated[int, Field(ge=0)] = 60
+    strict: bool = False
 
 
 class Settings(Closed):

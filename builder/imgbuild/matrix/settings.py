@@ -125,9 +125,11 @@ class CellMaker:
             compression=settings.compression,
             build_env={canonicalize_name(name): env for name, env in settings.build_env.items()},
             null_cards=null_cards,
+            strict=settings.smoke.strict,
             notes=(
                 *([f"it gets no flash-attn: {absence}."] if absence else []),
-                *needs_real,
+                *(needs_real if any(run.compiles for run in runs) else ()),
+                *(note for workload in shared.workloads for note in workload.notes),
                 *_warnings(stack, shared),
             ),
         )

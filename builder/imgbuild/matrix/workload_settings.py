@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 from imgbuild.matrix import values as v
 from imgbuild.matrix.closed import Closed
 from imgbuild.matrix.values import Many
+from imgbuild_pod.manifest import EAGER_FALLBACK, UNCACHED_GRAPHS
 
 MOST_GPUS = 16
 
@@ -33,6 +34,11 @@ class WorkloadSettings(Closed):
     loss_pattern: v.LossPattern | None = None
     timeout: v.Count = 3600
     gpu_counts: GpuCounts = [1]
+    train: v.Command | None = None
+    compiles: bool = True
+    caches: Many[v.Line] = []
+    accept: Many[Annotated[str, v.either(UNCACHED_GRAPHS, EAGER_FALLBACK)]] = []
+    loss_tolerance: Annotated[float, Field(gt=0, lt=1)] | None = None
 
 
 @dataclass(frozen=True)

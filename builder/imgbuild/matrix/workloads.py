@@ -4,12 +4,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from imgbuild.matrix import cache_folders, long_runs
 from imgbuild.matrix.cell import Workload
 from imgbuild.matrix.presets import PRESETS
 from imgbuild.matrix.workload_settings import Complain, Setting, WorkloadSettings
 from imgbuild_pod.manifest import Run
 
-_WRITTEN_BY_A_PRESET = {"command", "prepare", "loss_pattern"}
+_WRITTEN_BY_A_PRESET = {"command", "prepare", "loss_pattern", "train", "compiles"}
 
 
 def is_url(source: str) -> bool:
@@ -35,11 +36,15 @@ def resolve(
         complain("source", f"workload `{name}` needs a `ref`: the commit, tag or branch to build.")
     elif not is_url(source) and not folder_of(source, beside).is_dir():
         complain("source", f"there is no folder {source}. It is looked for beside this file.")
-    return Workload(name, source or "", ref, tuple(map(_named_for_its_gpus, runs)))
+    caches = _caches(name, given, complain)
+    completed = tuple(_completed(run, given, caches) for run in runs)
+    return Workload(name, source or "", ref, completed, notes=_notes(name, given))
 
 
 def _check_keys(name: str, given: WorkloadSettings, complain: Complain) -> None:
     said, preset = given.model_fields_set, PRESETS.get(name)
+    for key in () if given.compiles else said & {"caches", "accept", "loss_tolerance"}:
+        complain(key, f"`{key}` is for a workload that is warmed, and this has `compiles: false`.")
     if preset:
         use = "`args`, or another name" if "args" in preset.keys else "another name"
         for key in said & _WRITTEN_BY_A_PRESET:
@@ -60,11 +65,38 @@ def _own_runs(
         complain("command", f"workload `{name}` needs a `command` that trains for a few steps.")
         return []
     run = Run(name, name, given.command.strip(), given.timeout, given.prepare, given.loss_pattern)
+    run = replace(run, training=given.train and given.train.strip(), compiles=given.compiles)
     return [replace(run, gpu_count=count) for count in setting.counts(given.gpu_counts)]
 
 
-def _named_for_its_gpus(run: Run) -> Run:
-    if run.gpu_count == 1:
-        return run
-    smaller = list(map(_named_for_its_gpus, run.smaller))
-    return replace(run, id=f"{run.id}-{run.gpu_count}gpus", smaller=smaller)
+def _caches(name: str, given: WorkloadSettings, complain: Complain) -> list[str]:
+    folders = set()
+    for typed in given.caches:
+        try:
+            folders.add(cache_folders.resolve(typed, name))
+        except ValueError as error:
+            complain("caches", str(error))
+    return sorted(folders)
+
+
+def _completed(run: Run, given: WorkloadSettings, caches: list[str]) -> Run:
+    """With what every run of the workload shares, and named for its GPUs."""
+    return replace(
+        run,
+        id=run.id if run.gpu_count == 1 else f"{run.id}-{run.gpu_count}gpus",
+        smaller=[_completed(each, given, caches) for each in run.smaller],
+        caches=caches,
+        accept=given.accept,
+        loss_tolerance=given.loss_tolerance,
+    )
+
+
+def _notes(name: str, given: WorkloadSettings) -> tuple[str, ...]:
+    if not (given.compiles and given.command and given.train):
+        return ()
+    if not (found := long_runs.differences(given.command, given.train)):
+        return ()
+    return (
+        f"unlike its `command`, {name}'s `train` has {', '.join(found)}. "
+        "If that changes a graph, the long run will compile.",
+    )

@@ -1,6 +1,5 @@
-"""`smoke`. A pass belongs to an image's digest and a device, never to its inputs."""
+"""`smoke`. A pass belongs to a digest, a device and a version of the gate, never to inputs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +51,11 @@ def parse_manifest(image: str, text: str | None) -> Manifest:
 
 
 def smoke(
-    services: Services, image: Image, manifest: Manifest, runner: GateRunner | None = None
+    services: Services,
+    image: Image,
+    manifest: Manifest,
+    runner: GateRunner | None = None,
+    strict: bool = False,
 ) -> Pass:
     """Test on each card in `smoke.gpus`, or else on any one device. By default, on this machine."""
     runner = runner or EngineRunner(services)
@@ -64,24 +67,23 @@ def smoke(
         known = {device: report for device, report in stored.items() if report}
         # A failure must be made good on its own card, and is not outvoted by another.
         failed = [device for device, report in known.items() if not reports.is_pass(report)]
-        if known and not failed:
-            device = next(iter(known))
+        current = [device for device, report in known.items() if reports.is_current(report)]
+        if current and not (failed or strict):
+            device = current[0]
         else:
-            device, reused = _test(services, image, manifest, runner, failed or choice), False
+            count = manifest.gpu_counts[0]
+            request = StageRequest(
+                "smoke", image, manifest, manifest.runs, failed or choice, count, strict=strict
+            )
+            device, reused = _test(services, runner, request), False
         passes[device.name] = services.store.result_path("smoke", _key(image, device))
     if untested := [card for card in manifest.smoke_cards if card not in passes]:
         raise NoDeviceError(f"`smoke.gpus` also asks for {listing(untested)}, which is not here")
     return Pass(image, manifest, list(passes.values()), reused)
 
 
-def _test(
-    services: Services,
-    image: Image,
-    manifest: Manifest,
-    runner: GateRunner,
-    choice: Sequence[Device],
-) -> Device:
-    request = StageRequest("smoke", image, manifest, manifest.runs, choice, manifest.gpu_counts[0])
+def _test(services: Services, runner: GateRunner, request: StageRequest) -> Device:
+    image, manifest = request.image, request.manifest
     result = runner.run(request)
     assert result.device
     key = _key(image, result.device)

@@ -61,9 +61,10 @@ class Publisher:
                 withdrawn.remember(self._store, manifest.tag)
 
     def find(self, inputs: str) -> Release | None:
-        """The image that was made from these inputs, if it is still there and has passed."""
+        """The image that was made from these inputs, if it is there and passed today's gate."""
         known = self._records.get(_inputs_tag(inputs))
-        return self.released(known["digest"]) if known else None
+        release = self.released(known["digest"]) if known else None
+        return release if release and all(map(reports.is_current, release.reports)) else None
 
     def released(self, reference: str) -> Release | None:
         """What a tag or digest names just now, if that has passed."""

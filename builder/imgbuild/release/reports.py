@@ -9,7 +9,8 @@ from typing import Any
 
 from imgbuild.runners.stage import StageResult
 from imgbuild.store import Store
-from imgbuild_pod.manifest import Manifest
+from imgbuild_pod import gates
+from imgbuild_pod.manifest import Manifest, shortfall
 
 VERSION = 1
 
@@ -23,6 +24,8 @@ def make(digest: str, manifest: Manifest, result: StageResult) -> Report:
     tested = [run for run in manifest.runs if run.gpu_count == max(result.gpu_count, 1)]
     return {
         "version": VERSION,
+        "gate": result.gate,
+        "not_checked": gates.not_checked_by(result.gate),
         "cell": manifest.cell,
         "digest": digest,
         "passed": result.passed,
@@ -43,6 +46,32 @@ def is_pass(report: object) -> bool:
     return all(check.get("status") in ("pass", "skip") for check in report.get("checks", ()))
 
 
+def is_current(report: Report) -> bool:
+    return _gate(report) >= gates.CURRENT
+
+
+def caveats(found: Iterable[Report]) -> list[str]:
+    """What these passes don't vouch for, though someone might think so."""
+    said = []
+    for report in found:
+        card = report["device"]["name"]
+        if unchecked := gates.not_checked_by(_gate(report)):
+            said.append(
+                f"its pass on {card} is from an older gate, which did not check "
+                f"{'; '.join(unchecked)}. Build it again for today's."
+            )
+        for check in report.get("checks", ()):
+            figures = check.get("figures", {})
+            less = shortfall(figures.get("uncached_graphs", 0), figures.get("eager_functions", 0))
+            if less or (check["status"] == "skip" and ":" in check["id"]):
+                said.append(f"{check['id']} on {card}: {less or check['message']}.")
+    return said
+
+
+def _gate(report: Report) -> int:
+    return int(report.get("gate", gates.FIRST))
+
+
 def read(paths: Iterable[Path]) -> list[Report]:
     return [json.loads(path.read_bytes()) for path in paths]
 
@@ -59,8 +88,10 @@ def describe(report: Report) -> list[str]:
         lines.append(f"{card}: ${bill['dollars']:.2f} for {minutes} on {bill['provider']}")
     for check in report["checks"]:
         if figures := check.get("figures"):
-            said = (
-                f"{round(value, 1):,} {name.replace('_', ' ')}" for name, value in figures.items()
-            )
+            said = (f"{_figure(value)} {name.replace('_', ' ')}" for name, value in figures.items())
             lines.append(f"{card}, {check['id']}: {', '.join(said)}")
     return lines
+
+
+def _figure(value: float) -> str:
+    return f"{value:.1e}" if 0 < value < 0.1 else f"{round(value, 1):,}"

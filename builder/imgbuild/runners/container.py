@@ -6,6 +6,7 @@ from pathlib import Path
 
 from imgbuild.image.devices import Slot
 from imgbuild.image.services import Services
+from imgbuild.runners import newer_checks
 from imgbuild.runners.stage import StageRequest, StageResult
 from imgbuild_pod import layout, report
 from imgbuild_pod.checks.stages import time_limit
@@ -24,6 +25,10 @@ def run_in_container(
     ):
         if null_device:
             box.unpack(null_device, _LENT)
+        if newer_checks.are_needed(manifest):
+            with services.store.scratch() as scratch:
+                checks_tar = newer_checks.archive(manifest, scratch, services.store)
+                box.unpack(checks_tar, layout.site_packages(manifest.python))
         status = box.run(log.write, time_limit(manifest, request.runs))
         written = box.read(layout.REPORT)
         checks = report.load(written) if written else []
@@ -38,11 +43,14 @@ def run_in_container(
 
 
 def _command(request: StageRequest, slot: Slot | None) -> list[str]:
+    package = newer_checks.package_for(request.manifest)
     # -I, or a workload's own json.py in the working folder would stand in for Python's.
-    command = [f"{layout.PREFIX}/bin/python", "-I", "-m", "imgbuild_pod", request.stage]
+    command = [f"{layout.PREFIX}/bin/python", "-I", "-m", package, request.stage]
     command += [run.id for run in request.runs]
     if request.largest_batch:
         command.append(f"--largest-batch={request.largest_batch}")
+    if request.strict:
+        command.append("--strict")
     if slot and slot.null:
         variables = slot.null.environment(f"{_LENT}/null-device", slot.gpu_count)
         command.append(f"--null-device={json.dumps(variables)}")
@@ -51,7 +59,7 @@ def _command(request: StageRequest, slot: Slot | None) -> list[str]:
 
 def _log_name(request: StageRequest, slot: Slot | None) -> str:
     name, manifest = request.stage, request.manifest
-    if name == "warm":
+    if name in ("preflight", "warm"):
         name += f"-{request.runs[0].id}"
     if slot and len(manifest.cards) * len(manifest.gpu_counts) > 1:
         name += re.sub(r"\W+", "-", f" {slot.gpu_count}x {slot.device.name}")

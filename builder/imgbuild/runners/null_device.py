@@ -4,10 +4,9 @@ import tarfile
 from functools import cached_property
 from pathlib import Path
 
-import imgbuild_forge
 from imgbuild.files import fingerprint
 from imgbuild.image.building import Builder
-from imgbuild.image.context import code, under
+from imgbuild.image.context import null_device_code, under
 from imgbuild.image.devices import Slot
 from imgbuild.image.services import Services
 from imgbuild.runners.container import run_in_container
@@ -18,7 +17,7 @@ class NullDevice:
     def __init__(self, services: Services, builder: Builder) -> None:
         self._services = services
         self._builder = builder
-        self.code = code(imgbuild_forge, "__init__.py", "null_device/*.py", "null_device/**/*.[ch]")
+        self.code = null_device_code()
 
     def run(self, request: StageRequest) -> StageResult:
         device = request.devices[0]

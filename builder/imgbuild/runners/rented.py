@@ -20,7 +20,7 @@ from imgbuild.remote.rental.terms import Terms
 from imgbuild.runners.stage import Bill, StageRequest, StageResult
 from imgbuild.runners.watch import watch
 from imgbuild.store import Store
-from imgbuild_pod import layout
+from imgbuild_pod import gates, layout
 from imgbuild_pod.manifest import Device, Manifest
 from imgbuild_pod.rented.messages import Result
 
@@ -36,6 +36,7 @@ class _Search:
     cell: str
     need: MachineSpec
     login: Login | None
+    strict: bool
     pods: list[str] = field(default_factory=list)
     seconds: float = 0
     dollars: float = 0
@@ -52,7 +53,7 @@ class RentedRunner:
         self._left = terms.budget
 
     def devices(self, image: Image, manifest: Manifest) -> list[Device]:
-        if manifest.runs:
+        if manifest.compiling_runs:
             warmed = dict.fromkeys(entry.device for entry in manifest.warm)
             if not (warm := [device for device in warmed if not manifest.cold_runs(device)]):
                 raise NoDeviceError("it was not warmed for any device, so no test could pass")
@@ -70,9 +71,14 @@ class RentedRunner:
         image, manifest, devices = request.image, request.manifest, request.devices
         if not isinstance(image, Pushed):
             raise InputError(f"{self._name} can only pull an image from a registry. Add --push.")
+        if request.strict and manifest.gate == gates.FIRST:
+            raise InputError(
+                "a rented pod runs the image's own checks, and this one is too old to have the "
+                "strict one. Build it again, or test it on a machine with its card."
+            )
         cards = [device.name for device in devices] if manifest.is_gpu else []
         need = MachineSpec(cards, manifest.cuda, image.disk(SPARE_DISK), request.gpu_count)
-        search = _Search(image, manifest.cell, need, self._login_for(image))
+        search = _Search(image, manifest.cell, need, self._login_for(image), request.strict)
         while len(search.bad_hosts) < HOSTS:
             offer, result, log = self._rent_one(search)
             if not result.host_fault:
@@ -82,7 +88,7 @@ class RentedRunner:
                 seconds, dollars = round(search.seconds), round(search.dollars, 4)
                 bill = Bill(self._name, search.pods, offer.price, seconds, dollars)
                 gpu_count = need.gpu_count if cards else 0
-                return StageResult(result.checks, log, device, gpu_count, bill)
+                return StageResult(result.checks, log, device, gpu_count, bill, manifest.gate)
             self._retry.progress.say(f"  a bad host: {result.host_fault}")
             search.bad_hosts.append((offer.host, f"{result.host_fault} ({log})"))
         faults = "".join(f"\n  {fault}" for _, fault in search.bad_hosts)
@@ -131,6 +137,7 @@ class RentedRunner:
         command += [f"--seconds={self._terms.seconds:.0f}"]
         command += [f"--delete={self._provider.self_delete_url}"]
         command += [f"--card={offer.card}"] if search.need.cards else []
+        command += ["--strict"] if search.strict else []
         order = PodOrder(name, search.image.name, command, search.need, search.login)
         lease = Lease(self._provider, self._ledger, offer, order)
         path = self._store.logs / search.cell / f"{name}.log"

@@ -8,7 +8,7 @@ from typing import Protocol
 from imgbuild.errors import CellError
 from imgbuild.image.engine import Image
 from imgbuild.image.log import conclusion, quoted
-from imgbuild_pod import report
+from imgbuild_pod import gates, report
 from imgbuild_pod.manifest import Device, Manifest, Run
 from imgbuild_pod.report import Check
 
@@ -23,6 +23,7 @@ class StageRequest:
     gpu_count: int = 0
     cache_to: Path | None = None  # where `warm` leaves what was compiled
     largest_batch: int | None = None
+    strict: bool = False  # whatever the manifest says
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class StageResult:
     device: Device | None = None
     gpu_count: int = 0
     bill: Bill | None = None
+    gate: int = gates.CURRENT  # the version of the checks that ran
 
     @property
     def passed(self) -> bool:

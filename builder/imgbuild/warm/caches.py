@@ -3,8 +3,6 @@
 import tarfile
 from dataclasses import dataclass, replace
 
-from imgbuild.files import fingerprint
-from imgbuild.image.context import pod_code
 from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
 from imgbuild.image.services import Services
@@ -12,6 +10,7 @@ from imgbuild.matrix.presets import PRESETS
 from imgbuild.runners.null_device import NullDevice
 from imgbuild.runners.stage import StageRequest
 from imgbuild.store import Store
+from imgbuild.warm.keys import run_key, setting_key
 from imgbuild.warm.targets import crowding, runner_for
 from imgbuild_pod.manifest import Manifest, Run, Warm
 
@@ -29,6 +28,8 @@ class _Result:
     graphs: int
     command: str | None
     peak_mib: int | None
+    uncached_graphs: int = 0
+    eager_functions: int = 0
 
 
 def warm(
@@ -39,19 +40,14 @@ def warm(
     slots: list[Slot],
     null: NullDevice,
 ) -> Warmed:
-    """`software` stands for all that is installed. The image's id would change with any run."""
+    """`software` stands for all that is installed."""
     entries: list[Warm] = []
     caches, reused = {}, True
-    ours = pod_code()
-    for run in manifest.runs:
+    for run in manifest.compiling_runs:
         archives = []
         for slot in (slot for slot in slots if slot.takes(run)):
-            stand_in = slot.null and (slot.null, null.code)
             batch = _largest_batch(replace(manifest, warm=entries), run, slot)
-            source = manifest.sources[run.workload]
-            key = fingerprint(
-                software, ours, manifest.env, source, run.within(batch), slot.device, stand_in
-            )
+            key = run_key(setting_key(software, manifest, slot, null), manifest, run.within(batch))
             result = services.recall("warm", key, _Result)
             if not (result and services.store.has(result.cache)):
                 services.progress.say(f"  warming {run.id} on {slot}")
@@ -100,10 +96,9 @@ def _warm_one(
         if not outcome.passed:
             raise outcome.failure()
         (check,) = outcome.checks
-        peak = check.figures.get("peak_mib")
-        return _Result(
-            services.store.add(cache), check.graphs, check.command, round(peak) if peak else None
-        )
+        figures = {name: round(figure) for name, figure in check.figures.items()}
+        peak = figures.pop("peak_mib", None)
+        return _Result(services.store.add(cache), check.graphs, check.command, peak, **figures)
 
 
 def _card_caches() -> tarfile.TarInfo:

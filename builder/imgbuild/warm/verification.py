@@ -20,9 +20,9 @@ def verify(
     reused = True
     places: Sequence[Slot | None] = slots
     for slot in places or [None]:
-        key = fingerprint(image.id, slot and (slot.device, slot.gpu_count, slot.null))
+        key = fingerprint(image.id, slot and (slot.device, slot.gpu_count, slot.null, null.code))
         if not services.recall("verify", key, list[Check]):
-            runs = [run for run in manifest.runs if slot and slot.takes(run)]
+            runs = [run for run in manifest.compiling_runs if slot and slot.takes(run)]
             devices, count = ([slot.device], slot.gpu_count) if slot else ([], 0)
             request = StageRequest("verify", image, manifest, runs, devices, count)
             outcome = runner_for(slot, services, null).run(request)

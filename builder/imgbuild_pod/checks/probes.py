@@ -8,19 +8,21 @@ from __future__ import annotations
 import ctypes
 import importlib
 import io
+import json
 import os
 import platform
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import redirect_stderr
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from imgbuild_pod.checks import flash_attn_checks, package_checks
-from imgbuild_pod.inductor import binary
-from imgbuild_pod.layout import CACHE_VARIABLES
+from imgbuild_pod.inductor import binary, folding
+from imgbuild_pod.layout import CACHE_VARIABLES, CACHES
 from imgbuild_pod.manifest import Manifest
 from imgbuild_pod.trim import Trim
 from imgbuild_pod.versions import drift, kernels_cover, torch_kernels
@@ -66,6 +68,29 @@ def imports(manifest: Manifest) -> str:
                 need_driver.append(module)
     later = f"; left until there is a GPU: {', '.join(need_driver)}" if need_driver else ""
     return f"imported {', '.join(imported)}{later}"
+
+
+def hook(manifest: Manifest) -> str:
+    """An SSH shell can lose Docker's variables, and a Python started there must still be warm."""
+    show = "import json, os; print(json.dumps(dict(os.environ)))"
+    seen = json.loads(
+        subprocess.check_output([sys.executable, "-c", show], env={}).splitlines()[-1]
+    )
+    lost = [name for name, value in manifest.env.items() if seen.get(name) != value]
+    lost += [name for name in CACHE_VARIABLES if not seen.get(name, "").startswith(CACHES)]
+    if lost:
+        raise ProbeError(f"a Python that is started with no variables lacks {', '.join(lost)}")
+    return "a Python that is started with no variables finds the image's settings and caches"
+
+
+def constants(manifest: Manifest) -> str:
+    with _an_empty_cache() as folder:
+        if lost := folding.lost_constants(folder):
+            raise ProbeError(
+                f"with torch {manifest.torch}, the null device compiles wrong constants in: "
+                f"{', '.join(lost)} should be in a kernel. Use another torch, or `--warm device`"
+            )
+    return "the null device compiles known constants in rightly"
 
 
 def packages(manifest: Manifest, on_a_gpu: bool = False) -> str:
@@ -117,8 +142,7 @@ def matmul(manifest: Manifest) -> str:
 
 def compiler(manifest: Manifest) -> str:
     """Compiles from nothing, so it also shows that a cache miss on the pod will be survived."""
-    with tempfile.TemporaryDirectory() as empty:
-        os.environ.update({name: f"{empty}/{folder}" for name, folder in CACHE_VARIABLES.items()})
+    with _an_empty_cache() as empty:
         import torch
 
         def function(x: Any) -> Any:
@@ -129,7 +153,7 @@ def compiler(manifest: Manifest) -> str:
             result = torch.compile(function, fullgraph=True)(values.to(_place(manifest)))
         expected = function(values.double()).float()
         torch.testing.assert_close(result.cpu(), expected, rtol=1e-4, atol=1e-6)
-        if not any(Path(empty).rglob("*.cubin" if manifest.is_gpu else "*.so")):
+        if not any(empty.rglob("*.cubin" if manifest.is_gpu else "*.so")):
             raise ProbeError("torch.compile built no kernel. Is it switched off by a variable?")
     return "a freshly compiled function matches float64 on the CPU"
 
@@ -151,6 +175,13 @@ def flash_attn_numerics(manifest: Manifest) -> str:
     return f"flash-attn matches plain attention in {len(cases)} cases"
 
 
+@contextmanager
+def _an_empty_cache() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ.update({name: f"{empty}/{folder}" for name, folder in CACHE_VARIABLES.items()})
+        yield Path(empty)
+
+
 def _place(manifest: Manifest) -> str:
     return "cuda" if manifest.is_gpu else "cpu"
 
@@ -169,6 +200,8 @@ PROBES: dict[str, Callable[[Manifest], str]] = {
     for probe in (
         versions,
         imports,
+        hook,
+        constants,
         packages,
         packages_on_the_device,
         device,

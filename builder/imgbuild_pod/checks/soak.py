@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import statistics
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 
 from imgbuild_pod.checks.trial import Trial, environment
@@ -15,7 +16,7 @@ from imgbuild_pod.system.process import execute, shell
 _SPEED = re.compile(r"\| tok/sec: ([\d,]+)")  # a run's `endless` command prints it after each step
 
 
-def soak(run: Run, folder: str, seconds: int) -> Check:
+def soak(run: Run, folder: str, seconds: int, env: Mapping[str, str] | None = None) -> Check:
     """Its data must have been prepared. It is stopped at the first step that ends late enough."""
     assert run.endless
     started, steps = time.monotonic(), []
@@ -26,7 +27,8 @@ def soak(run: Run, folder: str, seconds: int) -> Check:
         return len(steps) > 1 and steps[-1][0] - steps[0][0] >= seconds
 
     limit, check_id = run.timeout + seconds, f"soak:{run.id}"
-    finished = execute(shell(run.endless), limit, folder, environment(run, {}), until=has_lasted)
+    env = environment(run, env or {})
+    finished = execute(shell(run.endless), limit, folder, env, until=has_lasted)
     fault = Trial(replace(run, command=run.endless), finished, [], []).divergence()
     if not has_lasted(""):
         fault = f"{finished.failure or 'ended'} after {len(steps)} steps"

@@ -1,43 +1,63 @@
-"""The checks that make up `warm`, `verify` and `smoke`, in the order in which they run."""
+"""The checks that make up each stage, in the order in which they run."""
 
 from __future__ import annotations
 
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from imgbuild_pod import layout
-from imgbuild_pod.checks import warming
+from imgbuild_pod.checks import cache_files, comparison, warming
+from imgbuild_pod.checks.preflight import run_uncompiled
 from imgbuild_pod.checks.probes import PROBES, VERDICT
 from imgbuild_pod.checks.soak import soak
 from imgbuild_pod.checks.trial import Trial, attempt
+from imgbuild_pod.inductor import counters
 from imgbuild_pod.manifest import Manifest, Run
 from imgbuild_pod.report import Check
 from imgbuild_pod.system import cards
+from imgbuild_pod.system.environment import container_environment
 from imgbuild_pod.system.process import execute, shell
 
 PROBE_TIMEOUT = 600
 CACHES = Path(layout.CACHES)
+_MOST_TRIALS = 7  # of one run in `smoke`: `prepare`, the baked one, and those it is compared with
 
 
 def time_limit(manifest: Manifest, runs: Sequence[Run]) -> int:
     """Each check has a limit of its own. This one is for a container that can't enforce them."""
+    trials = max(_MOST_TRIALS, warming.MOST_PASSES + 1)
     return (
         PROBE_TIMEOUT * len(PROBES)
         + manifest.smoke_timeout * len(manifest.smoke_commands)
         + 2 * manifest.train_seconds
-        + sum(run.timeout * (warming.MOST_PASSES + 1 + len(run.smaller)) for run in runs)
+        + sum(run.timeout * (trials + len(run.smaller)) for run in runs)
     )
 
 
-def warm(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
+def preflight(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
     """`null` is the environment that loads the null device, or else empty."""
+    for run in runs:
+        yield run_uncompiled(run, _folder(run), CACHES, _as_on_a_pod(null))
+
+
+def constants(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
+    yield probe("constants", env=_as_on_a_pod(null))
+
+
+def warm(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
     with tempfile.TemporaryDirectory() as tools:
-        env = warming.portable_compiler(Path(tools)) if manifest.is_gpu else {}
+        env = _as_on_a_pod(null)
+        if manifest.is_gpu:
+            env.update(warming.portable_compiler(Path(tools), env["PATH"]))
         for run in runs:
-            yield warming.warm(run, _folder(run), CACHES, {**env, **null})
-    warming.pack(CACHES, layout.CACHE_ARCHIVE)
+            check = warming.warm(run, _folder(run), CACHES, env)
+            yield check
+            if check.failed:
+                return
+    cache_files.pack(CACHES, layout.CACHE_ARCHIVE, [path for run in runs for path in run.caches])
 
 
 def anywhere(manifest: Manifest) -> list[str]:
@@ -47,9 +67,9 @@ def anywhere(manifest: Manifest) -> list[str]:
 
 
 def verify(manifest: Manifest, runs: list[Run], null: Mapping[str, str]) -> Iterator[Check]:
-    yield from map(probe, anywhere(manifest))
+    yield from map(probe, (*anywhere(manifest), "hook"))
     card = null.get(layout.NULL_CARD) or next(iter(cards.present()), None)
-    for trial in _trials([manifest.as_warmed(run, card) for run in runs], null):
+    for trial in _trials([manifest.as_warmed(run, card) for run in runs], _as_on_a_pod(null)):
         yield trial.check(trial.breakage() or trial.coldness())
 
 
@@ -57,22 +77,30 @@ def smoke(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
     """Ends at the first failure: the verdict is then known, and the device is being paid for."""
     for check in _smoke_checks(manifest, runs):
         yield check
-        if check.status == "fail":
+        if check.failed:
             return
 
 
 def _smoke_checks(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
-    yield from map(probe, ("device", "versions", "imports", "matmul", "packages_on_the_device"))
+    yield from map(probe, ("device", "versions", "imports", "hook"))
+    yield from map(probe, ("matmul", "packages_on_the_device"))
     if "flash-attn" in manifest.packages:
         yield from map(probe, ("flash_attn_binary", "flash_attn_numerics"))
     here = cards.present() or [""]
     ours = [manifest.as_warmed(run, here[0]) for run in runs if run.gpu_count == len(here)]
     if runs and not ours:
         yield Check("workloads", "fail", f"no workload is for {len(here)} GPUs, as are here")
-    for trial in _trials(ours, {}):
+    env = _as_on_a_pod({})
+    seeded = {**env, counters.SEED: "0"}
+    for trial in _trials(ours, seeded):
         yield trial.check(trial.breakage() or trial.coldness() or trial.divergence())
+        if trial.run.compiles:
+            again = partial(_again, trial.run, seeded)
+            yield comparison.with_uncompiled(trial, again)
+            if manifest.strict:
+                yield comparison.with_cold(trial, again)
     if manifest.train_seconds and (run := next((run for run in ours if run.endless), None)):
-        yield soak(run, _folder(run), manifest.train_seconds)
+        yield soak(run, _folder(run), manifest.train_seconds, env)
     for number, line in enumerate(manifest.smoke_commands, 1):
         yield command(f"command:{number}", line, manifest.smoke_timeout)
     if manifest.can_compile:
@@ -82,9 +110,11 @@ def _smoke_checks(manifest: Manifest, runs: list[Run]) -> Iterator[Check]:
         yield Check("compiler", "skip", reason)
 
 
-def probe(name: str, manifest_path: str = layout.MANIFEST) -> Check:
+def probe(
+    name: str, manifest_path: str = layout.MANIFEST, env: Mapping[str, str] | None = None
+) -> Check:
     argv = [sys.executable, "-m", "imgbuild_pod.checks.probes", name, manifest_path]
-    finished = execute(argv, PROBE_TIMEOUT, cwd="/")
+    finished = execute(argv, PROBE_TIMEOUT, "/", env)
     said = [line[len(VERDICT) :] for line in finished.lines if line.startswith(VERDICT)]
     if not said:
         return finished.as_failed_check(name, f"the check {finished.failure or 'ended early'}")
@@ -92,10 +122,23 @@ def probe(name: str, manifest_path: str = layout.MANIFEST) -> Check:
 
 
 def command(check_id: str, line: str, timeout: int) -> Check:
-    finished = execute(shell(line), timeout)
+    finished = execute(shell(line), timeout, env=container_environment())
     if finished.failure:
         return finished.as_failed_check(check_id, f"`{line}` {finished.failure}")
     return Check(check_id, "pass", f"`{line}` succeeded", finished.seconds)
+
+
+def _as_on_a_pod(null: Mapping[str, str]) -> dict[str, str]:
+    """What a command sees in a pod's shell. The null device's libraries come before the user's."""
+    env = container_environment()
+    for name, value in null.items():
+        env[name] = f"{value}:{env[name]}" if name.startswith("LD_") and env.get(name) else value
+    return env
+
+
+def _again(run: Run, env: Mapping[str, str], changes: Mapping[str, str]) -> Trial:
+    print(f"imgbuild: again, to compare: {' '.join(changes) or 'as it was baked'}", flush=True)
+    return attempt(run, _folder(run), CACHES, {**env, **changes}, prepare=False)
 
 
 def _trials(runs: list[Run], env: Mapping[str, str]) -> Iterator[Trial]:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import math
-import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from imgbuild_pod.checks import cache_files, losses
+from imgbuild_pod.checks.lacks import what_it_lacked
 from imgbuild_pod.inductor import counters, keys
 from imgbuild_pod.layout import NULL_CARD
-from imgbuild_pod.manifest import Run
+from imgbuild_pod.manifest import EAGER_FALLBACK, UNCACHED_GRAPHS, Run, shortfall
 from imgbuild_pod.report import Check
 from imgbuild_pod.system import mounts
 from imgbuild_pod.system.process import Finished, execute, shell
 
-COMPILED = {".so", ".o", ".gch", ".cubin", ".ptx"}
-LOSS = r"""(?i)loss['"]?\s*[:=]?\s*(?:tensor\()?([-+]?(?:nan|inf|\d*\.?\d+(?:e[-+]?\d+)?))\b"""
+UNCOMPILED = {"TORCHDYNAMO_DISABLE": "1"}
 _ON_THE_NULL_DEVICE = (
-    " on the null device, where every value is garbage and there is no cuDNN. "
+    " on the null device, where every value is garbage. "
     "If it works on the real card, warm there, with `--warm device`"
 )
 
@@ -37,20 +36,41 @@ class Trial:
     on_null_device: bool = False
 
     def count(self, kind: str) -> int:
-        return sum(report[kind] for report in self.reports if report)
+        return sum(report.get(kind, 0) for report in self.reports if report)
+
+    def heard(self, kind: str) -> list[str]:
+        """What any of its processes reported under this name, each thing once."""
+        said = (text for report in self.reports if report for text in report.get(kind, ()))
+        return list(dict.fromkeys(said))
+
+    def sources(self) -> list[str]:
+        """The code of each graph that it ran. Only a seeded trial knows."""
+        return [Path(file).read_text(encoding="utf-8") for file in self.heard("sources")]
 
     def breakage(self) -> str | None:
         """Why this trial says nothing about the cache, if it doesn't."""
-        if self.finished.failure:
-            return self.finished.failure + (_ON_THE_NULL_DEVICE if self.on_null_device else "")
+        if failure := self.finished.failure:
+            if lack := what_it_lacked(self.finished.lines):
+                return f"{failure}. {lack}"
+            return failure + (_ON_THE_NULL_DEVICE if self.on_null_device else "")
+        if deaths := [report["died"] for report in self.reports if report and "died" in report]:
+            return f"ended well, but a process that compiled had died of {deaths[0]}"
+        return (self._unjudged() or self._shortfall()) if self.run.compiles else None
+
+    def _unjudged(self) -> str | None:
         if None in self.reports:
             return (
                 "ended without leaving a cache report. "
                 "Each process that compiles must exit normally, not through os._exit or a signal"
             )
-        if not self.count("hit") + self.count("miss"):
-            return "never used torch.compile on a graph that can be cached, so nothing can be warm"
-        if len(self.reports) < self.run.gpu_count:
+        graphs = self.count("hit") + self.count("miss") + self.count("bypass")
+        if not (graphs or self.heard("compilers") or self.heard("eager") or self.run.caches):
+            return (
+                "never used torch.compile on a graph that can be cached, nor Triton or "
+                "cpp_extension, so nothing can be warm. If it must only work, give it "
+                "`compiles: false`. If it has a compiler of its own, name that one's `caches`"
+            )
+        if self.reports and len(self.reports) < self.run.gpu_count:
             return (
                 f"compiled in {len(self.reports)} of {self.run.gpu_count} ranks. "
                 "Start one for each GPU, as `torchrun --standalone --nproc-per-node=gpu` does"
@@ -60,12 +80,29 @@ class Trial:
             return f"used {' and '.join(sorted(backends))} for attention, not {self.run.attention}"
         return None
 
+    def _shortfall(self) -> str | None:
+        """Where torch.compile did less than it was asked to, and the matrix doesn't accept that."""
+        if self.count("bypass") and UNCACHED_GRAPHS not in self.run.accept:
+            reasons = "; ".join(self.heard("bypass_reasons")) or "torch gave no reason"
+            return (
+                f"compiles {self.count('bypass')} graphs at every start, since torch can't cache "
+                f"them: {reasons}. To have it so, give it `accept: {UNCACHED_GRAPHS}`"
+            )
+        if self.heard("eager") and EAGER_FALLBACK not in self.run.accept:
+            return (
+                f"runs {len(self.heard('eager'))} functions uncompiled, since torch.compile gave "
+                f"up: {self.heard('eager')[0]}. To have it so, give it `accept: {EAGER_FALLBACK}`"
+            )
+        return None
+
     def ran_out_of_memory(self) -> bool:
         lines = self.finished.lines if self.finished.failure else []
         return any("CUDA out of memory" in line for line in lines)
 
     def coldness(self) -> str | None:
         """What was compiled. The counters alone won't do: they show a hit when only .so's lack."""
+        if not self.run.compiles:
+            return None
         if self.count("miss"):
             graphs = self.count("hit") + self.count("miss")
             why = (
@@ -75,18 +112,18 @@ class Trial:
             )
             return f"missed the cache for {self.count('miss')} of {graphs} graphs{why}"
         if self.compiled:
-            return f"hit every graph, yet compiled {len(self.compiled)} files: {self.compiled[0]}"
+            start = "hit every graph, yet compiled" if self.count("hit") else "compiled"
+            return f"{start} {len(self.compiled)} files: {self.compiled[0]}"
         return None
 
     def losses(self) -> list[str]:
-        pattern = re.compile(self.run.loss_pattern or LOSS)
-        return [loss for line in self.finished.lines for loss in pattern.findall(line)]
+        return losses.find(self.finished.lines, self.run.loss_pattern)
 
     def divergence(self) -> str | None:
-        losses = self.losses()
-        if self.run.loss_pattern and not losses:
+        printed = self.losses()
+        if self.run.loss_pattern and not printed:
             return f"printed no loss that matches {self.run.loss_pattern}"
-        return next((f"printed a loss of {loss}" for loss in losses if not _finite(loss)), None)
+        return next((f"printed a loss of {x}" for x in printed if not losses.is_finite(x)), None)
 
     def check(self, fault: str | None, quoting: bool = True) -> Check:
         check_id = f"workload:{self.run.id}"
@@ -94,24 +131,38 @@ class Trial:
             failed = self.finished.as_failed_check(check_id, f"`{self.run.command}` {fault}")
             output = failed.output if quoting else []
             return replace(failed, output=output, missed_cache=fault == self.coldness())
-        hits, losses = self.count("hit"), self.losses()
-        loss = f"last loss {losses[-1]}" if losses else "it printed no loss to check"
+        printed = self.losses()
+        loss = f"last loss {printed[-1]}" if printed else "it printed no loss to check"
         values = "the null device computes no loss" if self.on_null_device else loss
-        peak = max(report.get("peak", 0) for report in self.reports if report)
+        peak = max((report.get("peak", 0) for report in self.reports if report), default=0)
+        figures: dict[str, float] = {
+            "peak_mib": round(peak / 2**20),
+            "uncached_graphs": self.count("bypass"),
+            "eager_functions": len(self.heard("eager")),
+        }
         return Check(
             check_id,
             "pass",
-            f"{hits} graphs hit and nothing was compiled; {values}",
+            f"{self._warmth()}; {values}",
             self.finished.seconds,
-            graphs=hits,
+            graphs=self.count("hit"),
             command=self.run.command,
-            figures={"peak_mib": round(peak / 2**20)} if peak else {},
+            figures={name: figure for name, figure in figures.items() if figure},
         )
+
+    def _warmth(self) -> str:
+        if not self.run.compiles:
+            return "it ran, and was not held to compiling nothing"
+        graphs = [f"{self.count('hit')} graphs"] if self.count("hit") else []
+        used = ", ".join([*graphs, *self.heard("compilers"), *self.run.caches]) or "no graph"
+        if less := shortfall(self.count("bypass"), len(self.heard("eager"))):
+            return f"{used} hit, but {less}"
+        return f"{used} hit and nothing was compiled"
 
 
 def attempt(run: Run, folder: str, cache: Path, env: Mapping[str, str], prepare: bool) -> Trial:
     """Execute `run` in `folder`, with `env` and nothing of this process's environment."""
-    before, baked = _compiled_files(cache), keys.entries(cache)
+    before, baked = cache_files.state(cache, run.caches), keys.entries(cache)
     env = environment(run, env)
     if prepare and run.prepare:
         prepared = execute(shell(run.prepare), run.timeout, folder, env)
@@ -121,7 +172,7 @@ def attempt(run: Run, folder: str, cache: Path, env: Mapping[str, str], prepare:
     with tempfile.TemporaryDirectory() as reports:
         env[counters.VARIABLE] = reports
         finished = execute(shell(run.command), run.timeout, folder, env)
-        compiled = sorted(name for name, _ in _compiled_files(cache) - before)
+        compiled = sorted(name for name, _ in cache_files.state(cache, run.caches) - before)
         differences = keys.differences(keys.entries(cache) - baked, baked)
         return Trial(
             run, finished, counters.collect(reports), compiled, differences, NULL_CARD in env
@@ -135,15 +186,3 @@ def environment(run: Run, env: Mapping[str, str]) -> dict[str, str]:
         **env,
         **run.env,
     }
-
-
-def _compiled_files(cache: Path) -> set[tuple[str, int]]:
-    files = (path for path in cache.rglob("*") if path.suffix in COMPILED)
-    return {(str(path.relative_to(cache)), path.stat().st_mtime_ns) for path in files}
-
-
-def _finite(number: str) -> bool:
-    try:
-        return math.isfinite(float(number))
-    except ValueError:
-        return False

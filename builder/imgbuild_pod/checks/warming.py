@@ -1,14 +1,14 @@
-"""Fills the cache by running a workload until it adds nothing, and packs the result."""
+"""Fills the cache by running a workload until it adds nothing."""
 
 from __future__ import annotations
 
 import re
 import shutil
-import tarfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from imgbuild_pod.checks import cache_files
 from imgbuild_pod.checks.trial import Trial, attempt
 from imgbuild_pod.layout import NULL_CARD, SYSTEM_PATH
 from imgbuild_pod.manifest import Run
@@ -18,7 +18,8 @@ from imgbuild_pod.report import Check
 MOST_PASSES = 4
 
 _PORTABLE_COMPILER = """#!/bin/bash
-exec {compiler} "${{@/#-march=native/-march=x86-64}}"
+{choice}
+exec {compiler} "${{@/#-march=native/-march=$march}}"
 """
 # As Inductor records them in each kernel that it writes.
 _TIMED_CHOICES = re.compile(rb"'(max_autotune\w*|coordinate_descent_tuning)': True")
@@ -41,14 +42,14 @@ def warm(run: Run, folder: str, cache: Path, env: Mapping[str, str]) -> Check:
         )
 
     for number in range(2, MOST_PASSES + 1):
-        if fault := _fake_tuning(cache, env) or trial.breakage():
+        if fault := _fake_tuning(cache, run, env) or trial.breakage() or _unused_cache(run):
             return trial.check(fault)
         trial = _pass(number, candidate, folder, cache, env, prepare=False)
         if not trial.coldness():
             return trial.check(trial.breakage())
     return trial.check(
         f"still {trial.coldness()} on pass {MOST_PASSES}. Its graphs change from run to run, "
-        "or it chooses its own cache folder"
+        "or it chooses its own cache folder, which `caches` must then name"
     )
 
 
@@ -57,16 +58,19 @@ def _pass(
 ) -> Trial:
     print(f"imgbuild: pass {number} of `{run.command}`", flush=True)
     trial = attempt(run, folder, cache, env, prepare)
-    if NULL_CARD in env:  # the real card tunes for itself, which compiles nothing
-        for winner in cache.rglob("*.best_config"):
-            winner.unlink()
-        for timings in cache.glob("*/inductor/cache"):
-            shutil.rmtree(timings)
+    if NULL_CARD in env:  # its timings are fake
+        cache_files.forget_tuning(cache, run.caches)
     return trial
 
 
-def _fake_tuning(cache: Path, env: Mapping[str, str]) -> str | None:
-    for kernel in cache.rglob("*.py") if NULL_CARD in env else ():
+def _unused_cache(run: Run) -> str | None:
+    unused = cache_files.unused(run.caches)
+    return f"wrote nothing in {unused[0]}, which its `caches` names" if unused else None
+
+
+def _fake_tuning(cache: Path, run: Run, env: Mapping[str, str]) -> str | None:
+    folders = (cache, *map(Path, run.caches)) if NULL_CARD in env else ()
+    for kernel in (kernel for folder in folders for kernel in folder.rglob("*.py")):
         if found := _TIMED_CHOICES.search(kernel.read_bytes()):
             return (
                 f"uses {found[1].decode()}, as `max-autotune` does, which picks kernels by their "
@@ -88,28 +92,20 @@ def _even_so(smallest: Run) -> str:
     return f", even at a batch of {smallest.batch_size}" if smallest.batch_size else ""
 
 
-def portable_compiler(folder: Path) -> dict[str, str]:
-    """An environment whose g++ reads -march=native as any x86-64.
+def portable_compiler(folder: Path, path: str = SYSTEM_PATH) -> dict[str, str]:
+    """An environment whose compilers read -march=native as what any rented host has.
 
     GPU graphs have small CPU kernels too, and a card's cache must serve whichever processor the
-    card is rented with. Vector instructions are asked for by flags of their own, which torch
-    does put in the key.
+    card is rented with. Inductor, which calls g++, asks for vector instructions by flags of their
+    own, which are in its key. Extensions call c++, and take AVX2 for granted. DeepSpeed's say by a
+    macro when they want AVX-512, and are built again where that changes.
     """
-    wrapper = folder / "g++"
-    wrapper.write_text(_PORTABLE_COMPILER.format(compiler=shutil.which("g++")))
-    wrapper.chmod(0o755)
-    return {"PATH": f"{folder}:{SYSTEM_PATH}"}
-
-
-def pack(cache: Path, archive: str) -> None:
-    """Writable by anyone: under another user, a miss in a read-only cache is a crash."""
-
-    def shared(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        if member.name.endswith(".lock"):
-            return None
-        member.mode = 0o777 if member.mode & 0o100 else 0o666
-        return member
-
-    with tarfile.open(archive, "w") as tar:
-        for folder in sorted(cache.iterdir()):
-            tar.add(folder, folder.name, filter=shared)
+    choices = {
+        "g++": "march=x86-64",
+        "c++": "[[ $* == *-D__AVX512__* ]] && march=skylake-avx512 || march=haswell",
+    }
+    for name, choice in choices.items():
+        wrapper = folder / name
+        wrapper.write_text(_PORTABLE_COMPILER.format(choice=choice, compiler=shutil.which(name)))
+        wrapper.chmod(0o755)
+    return {"PATH": f"{folder}:{path}"}

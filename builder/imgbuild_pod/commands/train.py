@@ -40,7 +40,13 @@ def run(args: argparse.Namespace) -> int:
 
     folder = copies.folder(chosen.workload, Mounts.here().volume())
     line = " ".join([chosen.full_command, *map(shlex.quote, args.passed_on)])
-    if chosen.gpu_count < len(here) and not chosen.training:  # it may take all that it can see
+    if not chosen.training:
+        print(
+            f"imgbuild: {chosen.workload} has no `train:` in the matrix, so this is the short "
+            "`command` that it was tested with.",
+            file=sys.stderr,
+        )
+    if chosen.gpu_count < len(here) and not chosen.depth:  # it may take all that it can see
         line = f"export CUDA_VISIBLE_DEVICES={_first_gpus(chosen.gpu_count)} && {line}"
     print(f"cd {shlex.quote(str(folder))} && {line}", flush=True)
     if args.dry_run:

@@ -36,8 +36,9 @@ def versions(manifest: Manifest | None) -> Diagnosis:
 
 
 def warmth(manifest: Manifest | None, seen: Survey) -> Diagnosis:
-    if not (manifest and manifest.runs):
-        return Diagnosis("warm", "skip", "the image has no workload" if manifest else _NO_IMAGE)
+    if not (manifest and manifest.compiling_runs):
+        why = "the image has no workload that compiles" if manifest else _NO_IMAGE
+        return Diagnosis("warm", "skip", why)
     if not manifest.is_gpu:
         here = Device("this processor", "cpu", processor.this_cache())
         fix = "It only costs time. Build the image on a processor of this kind to avoid it."

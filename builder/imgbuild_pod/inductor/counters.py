@@ -1,6 +1,7 @@
-"""Carries torch's cache counters out of each process that compiles, with no wrapper around it.
+"""Carries torch's cache counters, and what else the gate judges, out of each process that compiles.
 
-The hook loads this module, so the hook's rule about imports holds here too.
+No wrapper may go around such a process. The hook loads this module,
+ so the hook's rule about imports holds here too.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 VARIABLE = "IMGBUILD_COUNTERS"
+SEED = "IMGBUILD_SEED"  # set for runs that are to be compared with each other
 # torch imports this when it is first handed a graph. Its compile workers never are.
 _COMPILER = "torch._inductor.compile_fx"
 
@@ -58,25 +60,50 @@ def on_first_miss(action: Callable[[], None]) -> None:
 
 def report_to(folder: str) -> None:
     """Leave an empty file when compiling starts and fill it at exit, so that a death shows."""
+    from imgbuild_pod.inductor import compilers, fallbacks, seeding
+
+    heard: dict[str, list[str]] = {}
+    promised = set()
 
     def promise() -> None:
-        path = os.path.join(folder, f"{os.getpid()}.json")
-        open(path, "w").close()
-        atexit.register(_write, path, os.getpid())
+        if os.getpid() not in promised:
+            promised.add(os.getpid())
+            path = os.path.join(folder, f"{os.getpid()}.json")
+            open(path, "w").close()
+            atexit.register(_write, path, os.getpid(), heard)
+
+    def tell(kind: str, text: str) -> None:
+        promise()
+        if text not in heard.setdefault(kind, []):
+            heard[kind].append(text)
 
     on_first_compile(promise)
+    compilers.on_first_use(lambda name: tell("compilers", name))
+    fallbacks.listen(tell)
+    if SEED in os.environ:
+        seeding.install(int(os.environ[SEED]))
 
 
-def _write(path: str, owner: int) -> None:
+def _write(path: str, owner: int, heard: dict[str, list[str]]) -> None:
     if os.getpid() != owner:  # a forked child inherits exit handlers
         return
-    inductor = sys.modules["torch._dynamo.utils"].counters["inductor"]
-    report = {kind: inductor[f"fxgraph_cache_{kind}"] for kind in ("hit", "miss")}
-    cuda = sys.modules["torch"].cuda
-    if cuda.is_initialized():
+    utils, framework = sys.modules.get("torch._dynamo.utils"), sys.modules.get("torch")
+    inductor = utils.counters["inductor"] if utils else Counter()
+    report: dict[str, object] = {
+        kind: inductor[f"fxgraph_cache_{kind}"] for kind in ("hit", "miss")
+    }
+    if bypassed := inductor["fxgraph_cache_bypass"]:
+        report["bypass"] = bypassed
+    if framework and (cuda := framework.cuda).is_initialized():
         report["peak"] = max(map(cuda.max_memory_allocated, range(cuda.device_count())))
+    if error := getattr(sys, "last_value", None):  # set when nothing catches it
+        report["died"] = f"{type(error).__name__}: {error}".splitlines()[0]
+    if SEED in os.environ:
+        from imgbuild_pod.inductor import generated
+
+        report["sources"] = generated.loaded()
     with open(path, "w") as file:
-        json.dump({**report, **witnessed}, file)
+        json.dump({**report, **heard, **witnessed}, file)
 
 
 def collect(folder: str) -> list[dict[str, Any] | None]:

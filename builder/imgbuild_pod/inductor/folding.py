@@ -8,7 +8,9 @@ A constant that is too large to be copied there is refused.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +22,23 @@ _LARGEST_COPY = 1 << 20  # SMALL, in the null device's memory.c
 def install() -> None:
     around_import("torch._inductor.fx_passes.joint_graph", _fold_on_the_cpu)
     around_import("torch._inductor.graph", _refuse_large_constants)
+
+
+def lost_constants(cache: Path) -> list[str]:
+    """Compile a graph whose constants are known, and give those that are in none of its kernels.
+
+    `install` does nothing, and says nothing, if torch has moved what it changes. This shows it.
+    """
+    import torch
+
+    def graph(x: Any) -> Any:
+        folded = torch.full([], 3.0, device="cuda") * 7 + torch.tensor(0.5, device="cuda")
+        return x * folded, x.cos() + torch.full([64], 1000.0, device="cuda") / 64
+
+    torch.compile(graph, fullgraph=True)(torch.empty(64, device="cuda"))
+    code = "".join(file.read_text(encoding="utf-8") for file in cache.rglob("*.py"))
+    expected = ("21.5", "15.625")
+    return [x for x in expected if not re.search(rf"tmp\d+ = .*\b{re.escape(x)}\b", code)]
 
 
 def _refuse_large_constants(graph: ModuleType, execute: Callable[[], None]) -> None:

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 
 from imgbuild_pod.errors import InputError
-from imgbuild_pod.manifest import Manifest, Run
+from imgbuild_pod.manifest import Manifest, Run, shortfall
 
 
 @dataclass(frozen=True)
@@ -54,3 +54,18 @@ def shorthand(manifest: Manifest, run: Run) -> str:
     if len(manifest.gpu_counts) > 1:
         words += ["--gpus", str(run.gpu_count)]
     return shlex.join(words)
+
+
+def promise(manifest: Manifest, run: Run) -> str:
+    """In a few words, what someone who starts this run can count on."""
+    entries = [entry for entry in manifest.warm if entry.run == run.id]
+    if not run.compiles:
+        said = "tested, and not warmed"
+    elif not entries:
+        said = "cold"
+    else:
+        said = f"warm on {', '.join(entry.device.name for entry in entries)}"
+        uncached = max(entry.uncached_graphs for entry in entries)
+        if less := shortfall(uncached, max(entry.eager_functions for entry in entries)):
+            said += f", but {less}"
+    return said if run.training else f"{said}; only its short test command"

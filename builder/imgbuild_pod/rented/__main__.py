@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import time
+from dataclasses import replace
 
 from imgbuild_pod.checks import stages
 from imgbuild_pod.manifest import Manifest, this_image
@@ -18,11 +19,13 @@ def main() -> None:
     parser.add_argument("--card", help="the card that was paid for")
     parser.add_argument("--seconds", type=float, required=True, help="the pod's time limit")
     parser.add_argument("--delete", metavar="URL", help="where the pod deletes itself after that")
+    parser.add_argument("--strict", action="store_true", help="whatever the manifest says")
     args = parser.parse_args()
 
     print(messages.greeting(args.nonce), flush=True)
     timer.start(args.seconds, args.delete)
     manifest = this_image() or parser.error("this is not an image that imgbuild built")
+    manifest = replace(manifest, strict=manifest.strict or args.strict)
     lines = messages.encode(args.nonce, examine(manifest, args.card))
     # Exiting would only have the provider start it again. Repeating mends a log with a gap.
     while True:

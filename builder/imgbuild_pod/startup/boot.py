@@ -12,6 +12,7 @@ from typing import NoReturn
 from imgbuild_pod import presets
 from imgbuild_pod.manifest import this_image
 from imgbuild_pod.startup import shells, sshd
+from imgbuild_pod.system.environment import container_environment
 from imgbuild_pod.system.mounts import Mounts
 from imgbuild_pod.volume import copies
 
@@ -19,7 +20,7 @@ from imgbuild_pod.volume import copies
 def set_up() -> None:
     from imgbuild_pod.startup.greeting import greet
 
-    _open_up(shells.container_environment(), ssh=True)
+    _open_up(container_environment(), ssh=True)
     _move_in()
     with _surviving("the greeting"):
         greet()
@@ -37,7 +38,7 @@ def stay_up() -> NoReturn:
 
 def become(command: list[str]) -> int:
     """Hand the process over to the command, with its signals and exit status."""
-    env = shells.container_environment()
+    env = container_environment()
     _open_up(env, ssh=bool(sshd.public_keys(env)))
     _move_in()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

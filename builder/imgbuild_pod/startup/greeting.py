@@ -8,7 +8,7 @@ from pathlib import Path
 from imgbuild_pod import layout
 from imgbuild_pod.doctor.checkup import Request, check_up
 from imgbuild_pod.doctor.diagnosis import Diagnosis, blockers
-from imgbuild_pod.job.choosing import shorthand
+from imgbuild_pod.job.choosing import promise, shorthand
 from imgbuild_pod.manifest import Manifest, this_image
 from imgbuild_pod.system.mounts import Mounts, is_within
 from imgbuild_pod.volume import copies
@@ -26,11 +26,9 @@ def greet() -> None:
 def introduction(manifest: Manifest, volume: str | None) -> str:
     build = f"CUDA {manifest.cuda}, {manifest.arch}" if manifest.is_gpu else "CPU only"
     lines = [f"{manifest.tag}: Python {manifest.python}, torch {manifest.torch}, {build}"]
-    for run in manifest.runs:
-        devices = ", ".join(entry.device.name for entry in manifest.warm if entry.run == run.id)
-        lines.append(
-            f"  {shorthand(manifest, run)}    # {f'warm on {devices}' if devices else 'cold'}"
-        )
+    lines += [
+        f"  {shorthand(manifest, run)}    # {promise(manifest, run)}" for run in manifest.runs
+    ]
     for workload in manifest.sources:
         folder = copies.folder(workload, volume)
         if volume and is_within(str(folder), volume):

@@ -27,8 +27,8 @@ class Finished:
 
 
 def shell(command: str) -> list[str]:
-    """With pipefail, so that `train | tee log` fails when the training does."""
-    return ["/bin/bash", "--norc", "-o", "pipefail", "-c", command]
+    """It fails when the training does, though `| tee log` or another line comes after that."""
+    return ["/bin/bash", "--norc", "-e", "-o", "pipefail", "-O", "inherit_errexit", "-c", command]
 
 
 def execute(

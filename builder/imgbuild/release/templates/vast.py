@@ -8,7 +8,7 @@ from imgbuild.remote.registry.names import Login, Name
 from imgbuild.remote.rental.vast import Vast, filters
 from imgbuild.remote.retry import RetryPolicy
 from imgbuild.templating import render
-from imgbuild_pod.job.choosing import shorthand
+from imgbuild_pod.job.choosing import promise, shorthand
 from imgbuild_pod.versions import numbers
 
 
@@ -18,7 +18,9 @@ def request(template: Template) -> Request:
     if manifest.is_gpu:
         wanted["compute_cap"] = {"in": [numbers(arch)[0] * 10 for arch in template.archs]}
     tested = listing(template.release.tested_on)
-    commands = [shorthand(manifest, run) for run in manifest.runs]
+    commands = [
+        f"{shorthand(manifest, run)}    # {promise(manifest, run)}" for run in manifest.runs
+    ]
     return {
         "name": template.name,
         "image": image.repository,

@@ -1,0 +1,40 @@
+"""The quick checks that come before the long compile, each in a container of its own."""
+
+from imgbuild.image.devices import Slot
+from imgbuild.image.engine import Image
+from imgbuild.image.services import Services
+from imgbuild.runners.null_device import NullDevice
+from imgbuild.runners.stage import StageRequest
+from imgbuild.warm.keys import run_key, setting_key
+from imgbuild.warm.targets import runner_for
+from imgbuild_pod.manifest import Manifest, Run
+from imgbuild_pod.report import Check
+
+
+def preflight(
+    services: Services,
+    software: str,
+    unbaked: Image,
+    manifest: Manifest,
+    slots: list[Slot],
+    null: NullDevice,
+) -> None:
+    """Run each workload once, uncompiled. Then see that the null device can be trusted."""
+
+    def require(stage: str, key: str, slot: Slot, runs: list[Run]) -> None:
+        if not services.recall(stage, key, list[Check]):
+            request = StageRequest(stage, unbaked, manifest, runs, [slot.device], slot.gpu_count)
+            result = runner_for(slot, services, null).run(request)
+            if not result.passed:
+                raise result.failure()
+            services.remember(stage, key, result.checks)
+
+    tried = set()
+    for slot in sorted(slots, key=lambda slot: slot.gpu_count):
+        for run in filter(slot.takes, manifest.runs):
+            if run.workload not in tried:
+                tried.add(run.workload)
+                key = run_key(setting_key(software, manifest, slot, null), manifest, run)
+                require("preflight", key, slot, [run])
+    if manifest.compiling_runs and (simulated := next((s for s in slots if s.null), None)):
+        require("constants", setting_key(software, manifest, simulated, null), simulated, [])

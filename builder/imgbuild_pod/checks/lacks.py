@@ -1,0 +1,46 @@
+"""Whether a command failed for want of a package, a file or the network, and what to do then."""
+
+from __future__ import annotations
+
+import re
+
+_EXCEPTION = re.compile(r"^(?:\[\w+\]:)?\s*(?:[\w.]+\.)?(\w+(?:Error|Exception|Enabled))\b: ?(.*)")
+# How a launcher says that its child failed.
+_SECOND_HAND = {"CalledProcessError", "ChildFailedError", "ProcessRaisedException"}
+_NETWORK = re.compile(
+    r"(?i)failure in name resolution|name or service not known|network is unreachable"
+    r"|(could not|unable to|failed to) resolve|couldn't (connect to|reach) "
+    r"|OfflineModeIsEnabled|LocalEntryNotFoundError"
+)
+_PACKAGE = re.compile(r"ModuleNotFoundError|No module named|ImportError: .*(install|requires)")
+_PROGRAM = re.compile(r": command not found$")
+_FILE = re.compile(r"FileNotFoundError|No such file or directory")
+
+
+def what_it_lacked(lines: list[str]) -> str | None:
+    """Judged by how it ended, since programs print errors that they then get over."""
+    ending = _last_error(lines)
+    if _NETWORK.search(ending):
+        return (
+            "It reached for the network, and warming has none. Name what it takes from the "
+            "Hugging Face Hub under `hub:`, and lend it other files with `mounts:`"
+        )
+    if _PACKAGE.search(ending):
+        return "It lacks a package. Add that to `packages`, or to its requirements.txt"
+    if _PROGRAM.search(ending):
+        return "It lacks a program. Add its package to `packages` or `apt`"
+    if _FILE.search(ending):
+        return (
+            "It lacks a file. Put that in its `source`, have `prepare` make it, "
+            "or lend it with `mounts:`"
+        )
+    return None
+
+
+def _last_error(lines: list[str]) -> str:
+    """The last exception with the lines of its message, or else the last line."""
+    said = [line for line in lines if line.strip()]
+    for number in reversed(range(len(said))):
+        if (found := _EXCEPTION.match(said[number])) and found[1] not in _SECOND_HAND:
+            return " ".join(said[number : number + 3])
+    return said[-1] if said else ""
