@@ -7,6 +7,7 @@ from imgbuild.lock import conda
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CondaPackage
 from imgbuild.progress import Progress
+from imgbuild.remote.retry import Clock
 
 CONTENT = b"the locked bytes"
 FILE = CondaPackage(
@@ -68,3 +69,12 @@ def test_condas_own_settings_choose_the_mirror(store, server, project, monkeypat
     server.answers["/conda-forge/noarch/a.conda"] = [(200, CONTENT)]
     fetch([FILE], conda.locate, store, Progress())
     assert store.has(FILE.sha256)
+
+
+def test_a_fault_that_stays_gets_three_quick_and_quiet_attempts(store, server, monkeypatch, capsys):
+    waits = []
+    monkeypatch.setattr(Clock, "sleep", lambda _, seconds: waits.append(seconds))
+    server.answers["/a"] = [(429, b"", ("Retry-After", 600)), (500, b""), (503, b"")]
+    with pytest.raises(MachineError, match="/a: HTTP 503"):
+        download(store, server, "/a")
+    assert (server.requests, waits, capsys.readouterr().err) == (["/a"] * 3, [1, 2], "")

@@ -2,7 +2,6 @@
 
 import shutil
 import ssl
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -17,11 +16,14 @@ from imgbuild.files import sha256_of
 from imgbuild.lock import network
 from imgbuild.lock.formats import LockedFile
 from imgbuild.progress import Progress
+from imgbuild.remote.retry import NoAnswerError, RetryPolicy, TryAgainError
 from imgbuild.store import Store
 
 File = TypeVar("File", bound=LockedFile)
 
 ATTEMPTS = 3
+# Brief, since another address may have the same file.
+_RETRIES = RetryPolicy(Progress(), retries=ATTEMPTS - 1, seconds=1, backoff=2, quiet=True)
 
 
 def fetch(
@@ -92,20 +94,26 @@ def _download(client: httpx.Client, address: str, target: Path) -> str | None:
             return "no such file"
         shutil.copyfile(source, target)
         return None
+    try:
+        return _RETRIES.repeat(lambda: _stream(client, address, target))
+    except NoAnswerError as error:
+        return str(error)
+
+
+def _stream(client: httpx.Client, address: str, target: Path) -> str | None:
+    """One attempt. Gives the fault if that is one which stays."""
     login = None if urlsplit(address).username else get_netrc_auth(address)
-    for attempt in range(ATTEMPTS):
-        time.sleep(attempt)
-        try:
-            with (
-                client.stream("GET", address, auth=login or httpx.USE_CLIENT_DEFAULT) as response,
-                target.open("wb") as out,
-            ):
-                if response.is_success:
-                    out.writelines(response.iter_bytes(1 << 20))
-                    return None
-                fault = f"HTTP {response.status_code}"
-                if response.is_client_error and response.status_code != 429:
-                    break
-        except httpx.HTTPError as error:
-            fault = str(error) or type(error).__name__
-    return fault
+    try:
+        with (
+            client.stream("GET", address, auth=login or httpx.USE_CLIENT_DEFAULT) as response,
+            target.open("wb") as out,
+        ):
+            if response.is_success:
+                out.writelines(response.iter_bytes(1 << 20))
+                return None
+    except httpx.HTTPError as error:
+        raise TryAgainError(str(error) or type(error).__name__) from None
+    fault = f"HTTP {response.status_code}"
+    if response.is_client_error and response.status_code != 429:
+        return fault
+    raise TryAgainError(fault)

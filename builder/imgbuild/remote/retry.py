@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from functools import cache
+from typing import TypeVar
 
 import httpx
 
@@ -13,11 +14,21 @@ from imgbuild import __version__
 from imgbuild.errors import MachineError
 from imgbuild.progress import Progress
 
+T = TypeVar("T")
+
 LONGEST_WAIT = 900  # a server that asks for more has used up a quota, and is not just busy
 
 
 class NoAnswerError(MachineError):
     """A server failed or was silent. What was asked of it may have been done all the same."""
+
+    def __init__(self, fault: str, retry_after: float | None = None) -> None:
+        super().__init__(fault)
+        self.retry_after = retry_after
+
+
+class TryAgainError(Exception):
+    """Raised by an attempt that met a fault which may pass."""
 
     def __init__(self, fault: str, retry_after: float | None = None) -> None:
         super().__init__(fault)
@@ -54,12 +65,28 @@ class RetryPolicy:
     retries: int = 5
     seconds: float = 30
     clock: Clock = field(default_factory=Clock)
+    backoff: float = 1  # each wait is so many times the one before
+    quiet: bool = False
 
     def wait(self, why: str, seconds: float | None = None) -> None:
         seconds = self.seconds if seconds is None else seconds
         with contextlib.suppress(OSError):  # a closed terminal must not stop a pod being deleted
-            self.progress.say(f"  {why}; trying again in {seconds:.0f} s")
+            if not self.quiet:
+                self.progress.say(f"  {why}; trying again in {seconds:.0f} s")
         self.clock.sleep(seconds)
+
+    def repeat(self, attempt: Callable[[], T]) -> T:
+        """What `attempt` gives, once it raises no TryAgainError, or else NoAnswerError."""
+        retry = 0
+        while True:
+            try:
+                return attempt()
+            except TryAgainError as error:
+                fault, asked = str(error), error.retry_after
+            if retry >= self.retries:
+                raise NoAnswerError(fault, asked)
+            self.wait(fault, self.seconds * self.backoff**retry if asked is None else asked)
+            retry += 1
 
     def send(
         self,
@@ -72,7 +99,8 @@ class RetryPolicy:
 
         A request that is not `repeatable` is sent again only if it was surely turned away.
         """
-        for left in range(self.retries, -1, -1):
+
+        def attempt() -> httpx.Response:
             asked, turned_away = None, False
             try:
                 response = request()
@@ -85,10 +113,9 @@ class RetryPolicy:
                 asked, turned_away = self.retry_after(response), response.status_code == 429
             if asked and asked > LONGEST_WAIT:
                 raise MachineError(f"{fault}, and asks for a pause of {asked / 60:.0f} minutes.")
-            if not left or not (repeatable or turned_away):
-                break
-            self.wait(fault, asked)
-        raise NoAnswerError(fault, asked)
+            raise (TryAgainError if repeatable or turned_away else NoAnswerError)(fault, asked)
+
+        return self.repeat(attempt)
 
     def retry_after(self, response: httpx.Response) -> float | None:
         asked = response.headers.get("Retry-After", "")
