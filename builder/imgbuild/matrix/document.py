@@ -9,12 +9,18 @@ from typing import Any
 
 import yaml
 
+from imgbuild.credentials.redaction import redacted
 from imgbuild.errors import InputError
-from imgbuild.matrix.parsing import parse
+from imgbuild.matrix import quotes
+from imgbuild.matrix.parsing import parse, text_of
 
 Place = tuple[str | int, ...]
 
 MOST_SHOWN = 50
+_CUT = (
+    "YAML takes ` #` for the start of a comment, even between these quotes, and cuts the value "
+    "there. Write `>-` in its place, and the value on the next line, indented."
+)
 
 
 class _Mapping(dict[str, Any]):
@@ -39,6 +45,7 @@ class Document:
     def __init__(self, name: str, content: bytes) -> None:
         self.name = name
         self._problems: set[tuple[int, str]] = set()
+        self._overruling: set[tuple[int, str]] = set()
         self._dropped: list[Place] = []
         root = parse(name, content)
         if not isinstance(root, yaml.MappingNode):
@@ -46,17 +53,22 @@ class Document:
                 f"{name}:1: expected keys such as `version:` and `matrix:`. "
                 "`imgbuild init` writes a file to start from."
             )
+        self._typed_lines = text_of(content).splitlines()
         self.data: dict[str, Any] = self._convert(root)
 
     def complain(self, place: Place, message: str) -> None:
-        one_line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
-        self._problems.add((self._line(place), one_line))
+        self._problems.add((self._line(place), message))
+
+    def overrule(self, place: Place, message: str) -> None:
+        """Complain in place of all other complaints about the line, which may quote it."""
+        self._overruling.add((self._line(place), message))
 
     def check(self) -> None:
         """Raise all the problems at once."""
-        if self._problems:
-            found = sorted(self._problems)
-            lines = [f"{self.name}:{line}: {text}" for line, text in found[:MOST_SHOWN]]
+        overruled = {line for line, _ in self._overruling}
+        found = sorted(self._overruling | {p for p in self._problems if p[0] not in overruled})
+        if found:
+            lines = [f"{self.name}:{line}: {_shown(text)}" for line, text in found[:MOST_SHOWN]]
             more = [f"and {len(found) - MOST_SHOWN:,} more."] if found[MOST_SHOWN:] else []
             raise InputError("\n".join([*lines, *more]))
 
@@ -103,7 +115,15 @@ class Document:
             sequence = _Sequence(self._convert(item) for item in node.value)
             sequence.lines = [_line_of(item) for item in node.value]
             return sequence
+        if isinstance(node, yaml.ScalarNode) and self._is_cut_by_a_comment(node):
+            self._overruling.add((_line_of(node), _CUT))
         return None if node.tag.endswith(":null") else node.value
+
+    def _is_cut_by_a_comment(self, node: yaml.ScalarNode) -> bool:
+        if node.style or quotes.are_closed(node.value):
+            return False
+        rest = self._typed_lines[node.end_mark.line][node.end_mark.column :]
+        return rest.lstrip().startswith("#") and quotes.closes_in_comment(node.value, rest)
 
     def _convert_mapping(self, node: yaml.MappingNode) -> _Mapping:
         mapping = _Mapping()
@@ -118,18 +138,20 @@ class Document:
                     self._problems.add((line, "`<<` takes an alias of a map, such as `*defaults`."))
             elif not isinstance(key, yaml.ScalarNode):
                 self._problems.add((line, "a key must be plain text. Put it in quotes."))
-            elif key.value in mapping:
-                first = mapping.lines[key.value]
-                self._problems.add(
-                    (line, f"duplicate key `{key.value}`: line {first} sets it too.")
-                )
+            elif (name := key.value.strip()) in mapping:
+                first = mapping.lines[name]
+                self._problems.add((line, f"duplicate key `{name}`: line {first} sets it too."))
             else:
-                mapping[key.value], mapping.lines[key.value] = value, line
+                mapping[name], mapping.lines[name] = value, line
         for other in merged:
             for name in other:
                 if name not in mapping:
                     mapping[name], mapping.lines[name] = other[name], other.lines[name]
         return mapping
+
+
+def _shown(message: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in redacted(message))
 
 
 def _line_of(node: yaml.Node) -> int:

@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from imgbuild.credentials.redaction import has_unescaped_password
 from imgbuild.matrix.parsing import DEEPEST, MOST_BYTES, text_of
 
 Reader = Callable[[str], bytes | None]
@@ -74,6 +75,8 @@ def parse(line: str) -> Requirement:
 
 
 def git_address(url: str) -> GitAddress:
+    if has_unescaped_password(url):  # its end would be taken for the ref
+        raise ValueError("this URL's password holds `/`, `?` or `#`. Write %2F, %3F or %23.")
     address = urlsplit(url.removeprefix("git+"))
     if not url.startswith("git+") or address.scheme not in ("https", "http", "ssh", "file", "git"):
         raise ValueError(_BY_URL)

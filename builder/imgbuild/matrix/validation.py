@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from imgbuild.matrix.credentials import refuse_credentials
 from imgbuild.matrix.document import Document, Place, listing, suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -27,6 +28,7 @@ _EXPECTED = {
 
 def validate(document: Document, model: type[Model]) -> Model:
     """Complain about each bad value and carry on without it, so that no error hides another."""
+    refuse_credentials(document)
     first_round = True
     while True:
         try:

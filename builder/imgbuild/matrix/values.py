@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from imgbuild.matrix import quotes
 from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.trim import DTYPES, OPTIONS
 
@@ -15,9 +16,12 @@ T = TypeVar("T")
 
 
 def _spelt(
-    pattern: str, complaint: str, normal: Callable[..., str] | None = None
+    pattern: str, complaint: str, normal: Callable[..., str] | None = None, verbatim: bool = False
 ) -> AfterValidator:
-    def read(text: str) -> str:
+    """Space around a value is dropped, unless it is `verbatim` text."""
+
+    def read(typed: str) -> str:
+        text = typed if verbatim else typed.strip()
         match = re.fullmatch(pattern, text, re.ASCII)
         if not match:
             raise ValueError(f"`{text}` is not {complaint}.")
@@ -27,7 +31,8 @@ def _spelt(
 
 
 def _one_of(spellings: dict[str, str]) -> AfterValidator:
-    def read(text: str) -> str:
+    def read(typed: str) -> str:
+        text = typed.strip()
         if text.lower() not in spellings:
             raise ValueError(
                 f"`{text}` is not one of {', '.join(dict.fromkeys(spellings.values()))}."
@@ -57,9 +62,13 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
+def _stripped(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
 def _day(text: str) -> str:
     try:
-        return date.fromisoformat(text).isoformat()
+        return date.fromisoformat(text.strip()).isoformat()
     except ValueError:
         raise ValueError(f"`{text}` is not a day. Write it like 2026-12-01.") from None
 
@@ -78,6 +87,18 @@ def _words(text: str) -> str:
     return text
 
 
+def _command(text: str) -> str:
+    if quotes.is_surely_unclosed(text):
+        raise ValueError(f"`{text}` has a quote that is never closed.")
+    return text
+
+
+def _path_pattern(text: str) -> str:
+    if text.startswith(("~/", "#")) or ".." in text.split("/"):
+        raise ValueError(f"`{text}` is not a path within the source, such as `certs/test.key`.")
+    return text
+
+
 def _one_group(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groups
@@ -91,6 +112,8 @@ def _one_group(pattern: str) -> str:
 Many = Annotated[list[T], BeforeValidator(_as_list)]
 Map = Annotated[T, BeforeValidator(lambda value: {} if value is None else value)]
 Count = Annotated[int, Field(gt=0)]
+Switch = Annotated[bool, BeforeValidator(_stripped)]
+Glob = Annotated[str, BeforeValidator(_stripped)]
 
 Python = Annotated[
     str,
@@ -141,10 +164,15 @@ AptPackage = Annotated[
 ]
 AnyVariable = Annotated[str, _spelt(r"[A-Za-z_]\w*", "a name for an environment variable")]
 Variable = Annotated[AnyVariable, AfterValidator(_variable)]
-Line = Annotated[str, _spelt(r"[^\x00-\x1f]*", "a single line of text")]
-Command = Annotated[str, _spelt(r"\s*[^\s\x00][^\x00]*", "a command")]
+Line = Annotated[str, _spelt(r"[^\x00-\x1f]*", "a single line of text", verbatim=True)]
+Command = Annotated[
+    str, _spelt(r"\s*[^\s\x00][^\x00]*", "a command", verbatim=True), AfterValidator(_command)
+]
 Arguments = Annotated[str, AfterValidator(_words)]
 Location = Annotated[str, _spelt(r"[^\x00-\x20-][^\x00-\x1f]*", "a folder or a git URL")]
+PathPattern = Annotated[
+    str, _spelt(r"[^\x00-\x1f]+", "a path or a pattern"), AfterValidator(_path_pattern)
+]
 Wheel = Annotated[str, _spelt(r"[^\x00-\x1f]+", "a wheel's path or URL")]
 Ref = Annotated[str, _spelt(r"\w[\w./+@-]*", "a git commit, tag or branch")]
 Day = Annotated[str, AfterValidator(_day)]

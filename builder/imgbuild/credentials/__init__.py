@@ -1,0 +1,1 @@
+"""Recognises credentials in text and in files, and takes them out of messages."""

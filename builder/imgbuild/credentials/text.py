@@ -1,0 +1,78 @@
+"""Finds a credential in a setting or a command: by its shape, or by what it is called."""
+
+import re
+from collections.abc import Iterator
+
+from imgbuild.credentials.tokens import looks_random, token_in
+
+# By their endings, so TOKENIZERS_PARALLELISM, MAX_TOKENS and HF_TOKEN_PATH are none of these.
+_SURELY_SECRET = re.compile(
+    r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|APIKEY|AUTHTOKEN"
+    r"|(?:^|_)(?:API|ACCESS|SECRET|PRIVATE|ACCOUNT|WANDB)_KEY"
+    r"|(?:^|_)(?:HF|HUB|GH|GITHUB|GITLAB|API|AUTH|ACCESS|SESSION|BOT|PULL|REGISTRY)_TOKEN)$"
+)
+# A tokenizer has a PAD_TOKEN, so here the value decides.
+_PERHAPS_SECRET = re.compile(r"(?:^|_)(?:TOKEN|PAT|PASS|AUTH|CREDENTIALS?|SIG|SIGNATURE)$")
+_SWITCH = re.compile(r"(?:^|_)(?:USE|NO|ASK|DISABLE|REQUIRE)_")
+_STAND_IN = re.compile(
+    r"(?i)|\d|true|false|yes|no|on|off|none|null|empty|dummy|fake|test|unused|not.needed|x+|\*+"
+    r"|\.\.\.|<.*>|(?:\$[\w{(]|`|\{\{|~/|\.\.?/).*"  # a reference, or a path
+)
+_FILE = re.compile(r"(?:/[a-z0-9_.-]+)+|[\w./-]+\.(?:json|txt|pem|key|ya?ml|toml)")
+
+_VALUE = r"""(?:"([^"\n]{0,999})"|'([^'\n]{0,999})'|([^\s"';&|(),\[\]]{1,999})([(\[]?))"""
+_NAMED = re.compile(
+    r"(?<![\w-])(?=(--[\w-]{1,80}[ =]|[\w-]{1,80}(?: ?= ?|[\"']?: ))(?!-)" + _VALUE + ")"
+)
+_LOGIN = re.compile(r"(?<=://)([^\s/:'\"]{0,999})(?::(?!\d+[/?#,])([^\s@'\"]{0,999}))?@")
+_QUERY = re.compile(r"[?&]([\w-]{1,80})=([^\s&#'\"]*)")
+_IN_A_COMMAND = re.compile(
+    r"(?i)\b(?:bearer |authorization: ?(?:basic|token) |wandb login (?:--\w+ )?|/t/)([\w+=.-]+)"
+)
+_PASSWORD_OPTION = re.compile(
+    r"\b(?:curl [^\n;|&]{0,200}?(?<= )(?:-u ?|--user )[\"']?[\w.@-]+:"
+    r"|(?:docker login [^\n;|&]{0,200}?(?<= )|sshpass )-p ?[\"']?)([^\s\"']+)"
+)
+
+
+def credential_in(text: str, name: str = "") -> str | None:
+    """What kind of credential `text` is or holds, in words that give none of it away.
+
+    `name` is what the text is called, such as the variable whose value it is.
+    """
+    return token_in(text) or next(_by_context(text, name), None)
+
+
+def _by_context(text: str, name: str) -> Iterator[str]:
+    if _is_secret(name, text.strip()):
+        yield "a credential"
+    for user, password in _LOGIN.findall(text):
+        if not _is_stand_in(password) or looks_random(user):
+            yield "a URL with a password or token"
+    for key, value in _QUERY.findall(text):
+        is_a_token = key.lower() == "token" and not _is_stand_in(value)
+        if is_a_token or _is_secret("token" if key == "key" else key, value):
+            yield "a URL with a password or token"
+    for lead, double, single, bare, is_called in _NAMED.findall(text):
+        called = lead.strip("-=:\"' ")
+        # In `login(api_key=key)` the value is code. In `API_KEY=key` it is the key itself.
+        is_literal = not bare or lead.startswith("--") or lead == f"{called.upper()}="
+        value = double or single or bare
+        if not is_called and (is_literal or looks_random(value)) and _is_secret(called, value):
+            yield f"a value for `{called}`"
+    if any(map(looks_random, _IN_A_COMMAND.findall(text))):
+        yield "a token"
+    if not all(map(_is_stand_in, _PASSWORD_OPTION.findall(text))):
+        yield "a password"
+
+
+def _is_secret(name: str, value: str) -> bool:
+    name = name.upper().replace("-", "_")
+    if _SURELY_SECRET.search(name):
+        return not _is_stand_in(value) and (looks_random(value) or not _SWITCH.search(name))
+    return bool(_PERHAPS_SECRET.search(name)) and looks_random(value) and not _is_stand_in(value)
+
+
+def _is_stand_in(value: str) -> bool:
+    """Whether it only says where the credential is, or that there is none."""
+    return bool(_STAND_IN.fullmatch(value) or _FILE.fullmatch(value))
