@@ -35,7 +35,7 @@ jobs:
       - name: Install imgbuild
         env:
           REQUIREMENT: >-
-            ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+            ${{ secrets.IMGBUILD_REQUIREMENT || vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - id: plan
         name: Share out the cells and the budget
@@ -77,7 +77,7 @@ jobs:
       - name: Install imgbuild
         env:
           REQUIREMENT: >-
-            ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+            ${{ secrets.IMGBUILD_REQUIREMENT || vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - name: Log in to the registry
         env:
@@ -132,7 +132,7 @@ jobs:
       - name: Install imgbuild
         env:
           REQUIREMENT: >-
-            ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+            ${{ secrets.IMGBUILD_REQUIREMENT || vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - name: Log in to the registry
         env:

@@ -25,7 +25,7 @@ jobs:
       - name: Install imgbuild
         env:
           REQUIREMENT: >-
-            ${{ vars.IMGBUILD_REQUIREMENT || '.' }}
+            ${{ secrets.IMGBUILD_REQUIREMENT || vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - name: Lock and render
         run: |

@@ -1,6 +1,7 @@
 """Write a commented starter matrix, and GitHub workflows that release its images."""
 
 import argparse
+import os
 import shlex
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
         print("Give the matrix a `repository:`, and GitHub the secret RUNPOD_API_KEY.")
     if workflows and not args.install:
         print("Set the variable IMGBUILD_REQUIREMENT there to what pip should install as imgbuild.")
+        print("If that holds a token, make it a secret of the same name instead.")
     return 0
 
 
@@ -64,7 +66,7 @@ def _workflows(matrix: Path, requirement: str) -> dict[Path, str]:
     from imgbuild.files import holds
     from imgbuild.release import github
 
-    matrix = matrix.resolve()
+    matrix = Path(os.path.realpath(matrix))
     checkouts = (folder for folder in matrix.parents if (folder / ".git").exists())
     top = next(checkouts, Path.cwd() if matrix.is_relative_to(Path.cwd()) else matrix.parent)
     rendered = github.workflows(matrix.relative_to(top), requirement)

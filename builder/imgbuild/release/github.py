@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from imgbuild.credentials.redaction import redacted
+from imgbuild.credentials.text import credential_in
 from imgbuild.errors import InputError
 from imgbuild.matrix.cell import Cell
 from imgbuild.remote.registry.names import Name
@@ -33,8 +35,17 @@ def job_matrix(cells: Sequence[Cell], budget: float) -> str:
 
 def workflows(matrix: Path, requirement: str) -> dict[str, str]:
     """By file name. `matrix` is its path in the repository, and `requirement` is for pip."""
+    # pip can't ask for a password in a job, so even a lone name before the `@` is a token.
+    has_login = re.search(r"https?://[^\s/$@]+@", requirement)
+    if kind := credential_in(requirement) or (has_login and "a URL with a login"):
+        raise InputError(
+            f"--install holds {kind}, and the workflows are committed. Leave --install out, and "
+            "give GitHub the whole requirement as the secret IMGBUILD_REQUIREMENT."
+        )
     for text in (matrix.as_posix(), requirement):
         if not text.isprintable() or re.search(r"\$\{\{|\}\}|^-", text):
-            raise InputError(f"{text!r} can't go in a workflow, where it would not stay text.")
+            raise InputError(
+                f"{redacted(text)!r} can't go in a workflow, where it would not stay text."
+            )
     values = {"matrix": matrix.as_posix(), "requirement": requirement, "budget": Terms.budget}
     return {name: render(f"github/{name}.j2", **values) for name in WORKFLOWS}
