@@ -46,6 +46,7 @@ class Workload:
     source: str  # as written: a git URL, or a folder beside the matrix
     ref: str | None  # None takes a folder as it stands
     runs: tuple[Run, ...]
+    keep: tuple[str, ...] = ()  # patterns for files that are packed, whatever would leave them out
     notes: tuple[str, ...] = ()
 
     @property

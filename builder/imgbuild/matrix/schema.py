@@ -20,12 +20,13 @@ def _readable(version: int) -> int:
 
 
 def _is_off(value: Any) -> bool:
-    return str(value).lower() in ("false", "no", "off")
+    return str(value).strip().lower() in ("false", "no", "off")
 
 
 def _switched(value: Any) -> Any:
     """`true` is a map with every default, and `false` no map."""
-    return None if _is_off(value) else {} if str(value).lower() in ("true", "yes", "on") else value
+    is_on = str(value).strip().lower() in ("true", "yes", "on")
+    return None if _is_off(value) else {} if is_on else value
 
 
 # It has every preset's keys, so that one in the wrong workload can be named for what it is.
@@ -69,7 +70,7 @@ class Smoke(Closed):
     gpus: Many[str] = []
     timeout: v.Count = 120
     train_seconds: Annotated[int, Field(ge=0)] = 60
-    strict: bool = False
+    strict: v.Switch = False
 
 
 class Settings(Closed):
@@ -82,7 +83,7 @@ class Settings(Closed):
     exclude_newer: v.Day | None = None
     env: Map[dict[Variable, v.Line]] = {}
     flash_attn: Annotated[FlashAttn | None, BeforeValidator(_switched)] = None
-    nvcc: bool = False
+    nvcc: v.Switch = False
     compression: v.Compression = "gzip"
     build_env: Map[dict[v.Name, Map[dict[v.AnyVariable, v.Line]]]] = {}
     workloads: Map[dict[v.Name, OptionalWorkload]] = {}
@@ -99,7 +100,7 @@ class Include(Settings):
 
 
 class Override(Settings):
-    select: Many[str]
+    select: Many[v.Glob]
     alias: v.Name | None = None
 
 

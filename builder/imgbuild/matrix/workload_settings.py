@@ -29,13 +29,14 @@ GpuCounts = Annotated[Many[Annotated[v.Count, AfterValidator(_one_machine)]], Fi
 class WorkloadSettings(Closed):
     source: v.Location | None = None
     ref: v.Ref | None = None
+    keep: Many[v.PathPattern] = []
     command: v.Command | None = None
     prepare: v.Command | None = None
     loss_pattern: v.LossPattern | None = None
     timeout: v.Count = 3600
     gpu_counts: GpuCounts = [1]
     train: v.Command | None = None
-    compiles: bool = True
+    compiles: v.Switch = True
     caches: Many[v.Line] = []
     accept: Many[Annotated[str, v.either(UNCACHED_GRAPHS, EAGER_FALLBACK)]] = []
     loss_tolerance: Annotated[float, Field(gt=0, lt=1)] | None = None

@@ -1,5 +1,6 @@
 """Turns a workload's settings into the runs that are warmed and tested."""
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ def is_url(source: str) -> bool:
 
 
 def folder_of(source: str, beside: Path) -> Path:
-    return beside / Path(source).expanduser()
+    return beside / os.path.expanduser(source)
 
 
 def resolve(
@@ -38,7 +39,7 @@ def resolve(
         complain("source", f"there is no folder {source}. It is looked for beside this file.")
     caches = _caches(name, given, complain)
     completed = tuple(_completed(run, given, caches) for run in runs)
-    return Workload(name, source or "", ref, completed, notes=_notes(name, given))
+    return Workload(name, source or "", ref, completed, tuple(given.keep), _notes(name, given))
 
 
 def _check_keys(name: str, given: WorkloadSettings, complain: Complain) -> None:
