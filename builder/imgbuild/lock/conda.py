@@ -52,7 +52,7 @@ def _solve(wanted: str, specs: list[str], constraints: list[str]) -> list[CondaP
         raise CellError(f"conda-forge has no {wanted} that installs:\n{error}") from None
     except (GatewayError, FetchRepoDataError) as error:
         raise MachineError(
-            f"conda-forge can't be reached: {network.redacted(str(error))}"
+            f"conda-forge can't be reached: {network.redacted_for_indexes(str(error))}"
         ) from None
     packages = (
         CondaPackage(

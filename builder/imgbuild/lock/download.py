@@ -11,6 +11,7 @@ from urllib.request import url2pathname
 import httpx
 from requests.utils import get_netrc_auth
 
+from imgbuild.credentials.redaction import has_unescaped_password
 from imgbuild.errors import MachineError
 from imgbuild.files import sha256_of
 from imgbuild.lock import network
@@ -20,6 +21,9 @@ from imgbuild.remote.retry import NoAnswerError, RetryPolicy, TryAgainError
 from imgbuild.store import Store
 
 File = TypeVar("File", bound=LockedFile)
+
+# Said in place of the parser's own words, which quote the password.
+_NOT_A_URL = "is not a valid URL. In a password, write `/` as %2F, `?` as %3F and `#` as %23"
 
 ATTEMPTS = 3
 # Brief, since another address may have the same file.
@@ -49,7 +53,7 @@ def fetch(
                     fault = _keep(scratch / "download", file, store)
                 if not fault:
                     break
-                faults.append(f"\n  {network.redacted(address)}: {network.redacted(fault)}")
+                faults.append(network.redacted_for_indexes(f"\n  {address}: {fault}"))
             else:
                 raise MachineError(
                     f"{file.file} can't be had as it was locked."
@@ -77,13 +81,16 @@ def _keep(downloaded: Path, file: LockedFile, store: Store) -> str | None:
 
 def _client() -> httpx.Client:
     bundle = network.ca_bundle()
-    return httpx.Client(
-        verify=ssl.create_default_context(cafile=bundle) if bundle else True,
-        proxy=network.pip_settings().get("proxy"),
-        timeout=httpx.Timeout(180, connect=20),
-        follow_redirects=True,
-        headers={"Accept-Encoding": "identity"},
-    )
+    try:
+        return httpx.Client(
+            verify=ssl.create_default_context(cafile=bundle) if bundle else True,
+            proxy=network.pip_settings().get("proxy"),
+            timeout=httpx.Timeout(180, connect=20),
+            follow_redirects=True,
+            headers={"Accept-Encoding": "identity"},
+        )
+    except (httpx.InvalidURL, ValueError):
+        raise MachineError(f"the proxy's address {_NOT_A_URL}.") from None
 
 
 def _download(client: httpx.Client, address: str, target: Path) -> str | None:
@@ -94,10 +101,14 @@ def _download(client: httpx.Client, address: str, target: Path) -> str | None:
             return "no such file"
         shutil.copyfile(source, target)
         return None
+    if has_unescaped_password(address):
+        return f"it {_NOT_A_URL}"
     try:
         return _RETRIES.repeat(lambda: _stream(client, address, target))
     except NoAnswerError as error:
         return str(error)
+    except httpx.InvalidURL:
+        return f"it {_NOT_A_URL}"
 
 
 def _stream(client: httpx.Client, address: str, target: Path) -> str | None:

@@ -9,7 +9,7 @@ from imgbuild.files import fingerprint, sha256_of
 from imgbuild.lock import wheels
 from imgbuild.lock.download import fetch_unlocked
 from imgbuild.lock.formats import LockedFile, ReadyWheel, Source
-from imgbuild.lock.network import redacted
+from imgbuild.lock.network import without_login
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, FlashAttnWheel
 from imgbuild.store import Store
 
@@ -27,7 +27,7 @@ def inputs(cell: Cell) -> str | None:
         case FlashAttnWheel(location=Path() as path, file=file):
             return fingerprint(file, sha256_of(path))
         case FlashAttnWheel(location=str(url)):
-            return fingerprint(redacted(url).partition("?")[0])
+            return fingerprint(without_login(url).partition("?")[0])
     return None
 
 

@@ -1,15 +1,23 @@
 """Runs git on the user's behalf."""
 
 import os
+import re
+import shlex
 import subprocess
 from pathlib import Path
 
+from imgbuild.credentials.redaction import redacted
 from imgbuild.errors import MachineError
-from imgbuild.lock.network import redacted
+
+_OTHERS_REPOSITORY = re.compile(
+    r"(?:dubious ownership in repository at|unsafe repository) \(?'(.*)'"
+)
+# git only warns of this, and then lists the files that it should have ignored.
+_UNREAD_RULES = re.compile(r"unable to access '(.*(?:\.gitignore|info/exclude))': (.*)")
 
 
-class GitError(Exception):
-    """git ran, and refused. The caller knows whose fault that is."""
+class GitError(MachineError):
+    """git ran, and refused. The caller may know better whose fault that is."""
 
 
 def git(folder: Path, *arguments: str | Path) -> str:
@@ -18,10 +26,43 @@ def git(folder: Path, *arguments: str | Path) -> str:
             ["git", "-C", folder, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
+            env=os.environ | {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"},  # its words are matched
         )
     except FileNotFoundError:
         raise MachineError("workloads are read with git, which is not installed.") from None
+    said = done.stderr.decode(errors="replace").strip()
+    # Neither is a GitError, so that no caller takes it for a missing commit or repository.
+    if refused := _OTHERS_REPOSITORY.search(said):
+        raise MachineError(
+            f"git won't read {refused[1]}, which belongs to another user. If you trust it, run "
+            f"`git config --global --add safe.directory {shlex.quote(refused[1])}`."
+        )
+    if "--exclude-standard" in arguments and (unread := _UNREAD_RULES.search(said)):
+        raise MachineError(
+            f"git can't read {unread[1]} for {folder} ({unread[2]}), so ignored files would be "
+            "packed. Make it a plain file that you can read."
+        )
     if done.returncode:
-        raise GitError(redacted(done.stderr.decode(errors="replace").strip()))
+        raise GitError(redacted(said))
     return os.fsdecode(done.stdout)
+
+
+def is_in_repository(folder: Path) -> bool:
+    """False only where git finds none. One that it can't read is an error."""
+    try:
+        return git(folder, "rev-parse", "--is-inside-work-tree").strip() == "true"
+    except GitError as error:
+        if "not a git repository (or any " in str(error):
+            return False
+        raise MachineError(
+            f"git can't read the repository that {folder} is in, so what it ignores is unknown. "
+            f"Repair it, or copy the folder out of it.\n{error}"
+        ) from None
+
+
+def ignores_everything_in(folder: Path) -> bool:
+    try:
+        git(folder, "check-ignore", "--quiet", "--no-index", "any-name-at-all")
+    except GitError:
+        return False
+    return True

@@ -1,6 +1,7 @@
 """Indexes, proxies and CA bundles, as the user has set them up for pip, conda and OpenSSL."""
 
 import ast
+import contextlib
 import os
 import re
 import subprocess
@@ -11,13 +12,25 @@ from typing import Any
 
 import yaml
 
+from imgbuild.credentials.redaction import has_unescaped_password
+from imgbuild.credentials.redaction import redacted as redacted
 from imgbuild.errors import MachineError
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@|(?<=/)t/[\w-]+/")
+_LOGIN = re.compile(r"(?<=://)[^/\s]+@|(?<=/)t/[\w-]+/")
+_ADDRESS_SETTINGS = ("index-url", "extra-index-url", "find-links", "proxy")
 
 
-def redacted(text: str) -> str:
-    return _CREDENTIALS.sub("", text)
+def without_login(url: str) -> str:
+    """For fingerprints, so that a new token outdates no lock. Committed locks rely on it."""
+    return _LOGIN.sub("", url)
+
+
+def redacted_for_indexes(text: str) -> str:
+    """For what is said about a package index, whose path can hold a token."""
+    indexes = [url for setting in _ADDRESS_SETTINGS for url in pip_values(setting)]
+    with contextlib.suppress(MachineError):  # settings that can't be read were not used
+        indexes.append(conda_forge_mirror() or "")
+    return redacted(text, indexes)
 
 
 @cache
@@ -26,16 +39,29 @@ def pip_settings() -> dict[str, str]:
         [sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True
     )
     if listed.returncode:
-        raise MachineError(
-            f"pip can't read its settings:\n{redacted(listed.stdout + listed.stderr)}"
-        )
+        # pip quotes the line that it can't read, which may be a password.
+        said = re.sub(r"(?m)(line:? +\d+\]?:?)\s+['\"].*", r"\1", listed.stdout + listed.stderr)
+        raise MachineError(f"pip can't read its settings:\n{redacted(said)}")
     lines = [line.partition("=") for line in listed.stdout.splitlines()]
-    return {
+    settings: dict[str, str] = {
         key.removeprefix(section): ast.literal_eval(value)
         for section in ("global.", "install.", ":env:.")  # each overrules the one before
         for key, _, value in lines
         if key.startswith(section)
     }
+    for name in _ADDRESS_SETTINGS:
+        for url in settings.get(name, "").split():
+            _require_escaped(url, f"pip's `{name}`")
+    return settings
+
+
+def _require_escaped(url: str, setting: str) -> None:
+    """Or part of the password is taken for the host or its port, and shown as that."""
+    if has_unescaped_password(url):
+        raise MachineError(
+            f"the password in {setting} holds `/`, `?` or `#`, so its URL can't be read. "
+            "Write them as %2F, %3F and %23."
+        )
 
 
 def pip_values(setting: str) -> list[str]:
@@ -53,7 +79,7 @@ def conda_forge_mirror() -> str | None:
     prefix = os.environ.get("CONDA_PREFIX", "/opt/conda")
     files = ["/etc/conda/.condarc", "~/.config/conda/.condarc", "~/.conda/.condarc", "~/.condarc"]
     for name in [*files, f"{prefix}/.condarc", os.environ.get("CONDARC", "")]:
-        file = Path(name).expanduser()
+        file = Path(os.path.expanduser(name))
         if file.is_file():
             try:
                 settings.update(yaml.safe_load(file.read_bytes()) or {})
@@ -67,4 +93,6 @@ def conda_forge_mirror() -> str | None:
     listed = (
         url for url in settings.get("channels") or [] if re.search(r"://.*/conda-forge/?$", url)
     )
-    return f"{root.rstrip('/')}/conda-forge" if root else next(listed, None)
+    mirror: str | None = f"{root.rstrip('/')}/conda-forge" if root else next(listed, None)
+    _require_escaped(mirror or "", "conda's channel")
+    return mirror

@@ -13,7 +13,7 @@ from imgbuild.lock import sdists, wheels
 from imgbuild.lock.dependencies import comes_with_torch
 from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import LockedFile, Source
-from imgbuild.lock.network import redacted
+from imgbuild.lock.network import without_login
 from imgbuild.lock.resolution import dated
 from imgbuild.lock.sources import Sources
 from imgbuild.matrix.cell import Cell, Workload
@@ -45,7 +45,8 @@ class SourcePackages:
         for name, address in _git_requirements(requirements).items():
             repository = Workload(name, address.url, address.ref, ())
             commit = commits.get(_inputs(address)) or self._sources.commit(repository, address.ref)
-            found.append(Checkout(name, address, commit, self._sources.archive(repository, commit)))
+            sha256 = self._sources.package_archive(repository, commit)
+            found.append(Checkout(name, address, commit, sha256))
         return found
 
     def unpack(self, checkout: Checkout, folder: Path) -> Path:
@@ -80,7 +81,7 @@ class SourcePackages:
             name = source.sdist.name
             address = _git_requirements(requirements)[name]
             repository = Workload(name, address.url, address.ref, ())
-            if self._sources.archive(repository, source.commit) != source.sdist.sha256:
+            if self._sources.package_archive(repository, source.commit) != source.sdist.sha256:
                 raise CellError(f"commit {source.commit} of {name} is not as it was locked.")
 
     def _needs(self, cell: Cell, archive: LockedFile, within: str | None) -> list[LockedFile]:
@@ -103,4 +104,4 @@ def _git_requirements(requirements: list[str]) -> dict[str, GitAddress]:
 
 
 def _inputs(address: GitAddress) -> str:
-    return fingerprint(redacted(address.url), address.ref, address.subdirectory)
+    return fingerprint(without_login(address.url), address.ref, address.subdirectory)

@@ -1,23 +1,30 @@
 """Packs a workload's source, from a folder or a commit, into an archive in the store."""
 
 import contextlib
+import errno
 import os
 import re
 import tarfile
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+from imgbuild import __version__
+from imgbuild.credentials.redaction import has_unescaped_password, redacted
 from imgbuild.errors import InputError, MachineError
 from imgbuild.files import EPOCH, fingerprint
-from imgbuild.lock.git import GitError, git
-from imgbuild.lock.network import redacted
+from imgbuild.lock.git import GitError, git, ignores_everything_in, is_in_repository
+from imgbuild.lock.selection import NEVER as NEVER
+from imgbuild.lock.selection import is_never_packed, select
 from imgbuild.matrix.cell import Plan, Workload
 from imgbuild.matrix.workloads import folder_of, is_url
 from imgbuild.store import Store
 
-# Left out at any depth, whether or not git ignores them: secrets, and other machines' leavings.
-NEVER = (".git", ".env", ".env.*", ".venv", "__pycache__", ".DS_Store")
+
+@dataclass(frozen=True)
+class _Packed:
+    sha256: str
+    notes: list[str]
 
 
 class Sources:
@@ -25,7 +32,8 @@ class Sources:
         self._plan = plan
         self._clones = clones
         self._store = store
-        self._packed: dict[tuple[str, str | None], str] = {}
+        self._packed: dict[tuple[object, ...], _Packed] = {}
+        self._notes: dict[tuple[object, ...], list[str]] = {}
 
     def commit(self, workload: Workload, ref: str) -> str:
         """The commit that `ref` names today."""
@@ -36,13 +44,37 @@ class Sources:
 
     def archive(self, workload: Workload, commit: str | None) -> str:
         """The hash of the workload's archive, which is then in the store."""
-        key = (str(self._folder(workload) or workload.source), commit)
+        source = self._identity(workload)
+        key = (*source, commit)
         if key not in self._packed:
             self._packed[key] = (
                 self._pack_commit(workload, commit) if commit else self._pack_folder(workload)
             )
-        self._store.used.add(self._packed[key])
-        return self._packed[key]
+        packed = self._packed[key]
+        self._notes[source] = packed.notes
+        self._store.used.add(packed.sha256)
+        return packed.sha256
+
+    def notes(self, workloads: Iterable[Workload]) -> list[str]:
+        """What the user should know about those of them that have been packed so far."""
+        return [
+            f"workload `{workload.name}` {note}"
+            for workload in workloads
+            for note in self._notes.get(self._identity(workload), [])
+        ]
+
+    def package_archive(self, package: Workload, commit: str) -> str:
+        """As `archive`, for a package. Its own build chooses what reaches the image."""
+        key = fingerprint(commit, NEVER)
+        if known := self._store.recall_file("source", key):
+            return known
+        with self._checkout(package, commit) as (tree, tracked):
+            archive = self._tar(package, tree, [n for n in tracked if not is_never_packed(n)])
+        self._store.remember("source", key, archive)
+        return archive
+
+    def _identity(self, workload: Workload) -> tuple[object, ...]:
+        return self._folder(workload) or workload.source, workload.ref, workload.keep
 
     def _folder(self, workload: Workload) -> Path | None:
         if workload.name in self._clones:
@@ -51,18 +83,26 @@ class Sources:
             return None
         return folder_of(workload.source, self._plan.file.parent).resolve()
 
-    def _pack_folder(self, workload: Workload) -> str:
+    def _pack_folder(self, workload: Workload) -> _Packed:
         folder = self._folder(workload)
         assert folder, "a URL always has a ref"
-        # With `source: .`, a change to the matrix or its locks must not look like new code.
-        ours = (self._plan.file.resolve(), self._plan.images.resolve())
-        files = [f for f in self._unignored(folder) if not any(map(f.is_relative_to, ours))]
-        return self._pack(workload, folder, files)
+        return self._pack(
+            workload, folder, [f.relative_to(folder) for f in self._unignored(folder)]
+        )
 
-    def _pack_commit(self, workload: Workload, commit: str) -> str:
-        key = fingerprint(commit, NEVER)
-        if known := self._store.recall_file("source", key):
+    def _pack_commit(self, workload: Workload, commit: str) -> _Packed:
+        key = fingerprint(commit, workload.keep, __version__)  # a release may know more credentials
+        known = self._store.recall("workload", key, _Packed)
+        if known and self._store.has(known.sha256):
             return known
+        with self._checkout(workload, commit) as (tree, tracked):
+            packed = self._pack(workload, tree, tracked)
+        self._store.remember("workload", key, packed)
+        return packed
+
+    @contextlib.contextmanager
+    def _checkout(self, workload: Workload, commit: str) -> Iterator[tuple[Path, list[Path]]]:
+        """A folder with the commit's files, and their names."""
         with self._repository(workload, commit) as (repository, _), self._store.scratch() as tree:
             if re.search(r"^160000 ", git(repository, "ls-tree", "-r", commit), re.MULTILINE):
                 raise InputError(
@@ -73,10 +113,7 @@ class Sources:
             git(tree, "init", "--quiet")
             git(tree, "fetch", "--quiet", "--depth=1", "--update-shallow", repository, commit)
             git(tree, *plain, "checkout", "--quiet", commit)
-            tracked = git(tree, "ls-files", "-z").split("\0")[:-1]
-            archive = self._pack(workload, tree, [tree / name for name in tracked])
-        self._store.remember("source", key, archive)
-        return archive
+            yield tree, [Path(name) for name in git(tree, "ls-files", "-z").split("\0")[:-1]]
 
     @contextlib.contextmanager
     def _repository(self, workload: Workload, ref: str) -> Iterator[tuple[Path, str]]:
@@ -100,35 +137,46 @@ class Sources:
     def _unignored(self, folder: Path) -> Iterator[Path]:
         """The files that git would take, whether or not the folder is in a repository."""
         listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        names = ""
-        with contextlib.suppress(GitError):
-            names = git(folder, *listing)
-        if not names.strip("./\0"):  # in no repository, or in one that ignores all of it
+        is_covered = is_in_repository(folder)
+        names = git(folder, *listing) if is_covered else ""
+        if is_covered and not names and not (folder / ".git").exists():
+            is_covered = not ignores_everything_in(folder)  # as one of dotfiles does in a home
+        if not is_covered or names == "./\0":  # the latter for a submodule that is not set up
             with self._store.scratch() as empty:
                 git(empty, "init", "--quiet", "--bare")
                 names = git(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
         for path in (folder / name for name in set(names.split("\0")[:-1])):
             if path.is_symlink() or path.is_file():
                 yield path
+            elif is_never_packed(path.relative_to(folder)):
+                continue
             elif path.is_dir() and any(path.iterdir()):  # a repository inside this one
                 yield from self._unignored(path)
 
-    def _pack(self, workload: Workload, root: Path, files: list[Path]) -> str:
-        names = [file.relative_to(root) for file in files]
-        names = [
-            n for n in names if not any(fnmatchcase(p, never) for p in n.parts for never in NEVER)
-        ]
+    def _pack(self, workload: Workload, root: Path, offered: list[Path]) -> _Packed:
+        # With `source: .`, a change to the matrix or its locks must not look like new code.
+        ours = [Path(os.path.realpath(path)) for path in (self._plan.file, self._plan.images)]
+        without = [path.relative_to(root) for path in ours if path.is_relative_to(root)]
+        try:
+            chosen = select(root, offered, workload.keep, without)
+        except ValueError as error:
+            raise InputError(f"workload `{workload.name}`: {error}") from None
+        return _Packed(self._tar(workload, root, chosen.names), chosen.notes)
+
+    def _tar(self, workload: Workload, root: Path, names: list[Path]) -> str:
         if not names:
-            raise InputError(f"workload `{workload.name}` has no files in {root}.")
+            raise InputError(
+                f"workload `{workload.name}` has no files in {root}, other than ignored ones."
+            )
         with self._store.scratch() as scratch:
             with tarfile.open(scratch / "source.tar", "w") as tar:
                 for name in sorted(
                     {*names, *(folder for file in names for folder in file.parents)}
                 ):
-                    if (root / name).is_symlink() and _leaves(root / name, root):
+                    if (root / name).is_symlink() and (fault := _link_fault(root / name, root)):
                         raise InputError(
-                            f"workload `{workload.name}`: {name} links outside the source, so it "
-                            "would be broken in the image. Copy it in, or list it in .gitignore."
+                            f"workload `{workload.name}`: {name} {fault}, so it would be broken "
+                            "in the image. Copy its target in, or list it in .gitignore."
                         )
                     tar.add(root / name, name.as_posix(), recursive=False, filter=_anonymous)
             return self._store.add(scratch / "source.tar")
@@ -136,6 +184,10 @@ class Sources:
 
 def _fetch(url: str, ref: str, into: Path) -> str:
     """Fetch `ref` into a new repository, and give the name that it has there."""
+    if has_unescaped_password(url):  # git would take part of it for the host, and show that
+        raise InputError(
+            f"the password for {redacted(url)} holds `/`, `?` or `#`. Write %2F, %3F or %23."
+        )
     git(into, "init", "--quiet", "--bare")
     with contextlib.suppress(GitError):
         git(into, "fetch", "--quiet", "--depth=1", "--", url, f"{ref}:refs/wanted")
@@ -149,8 +201,14 @@ def _fetch(url: str, ref: str, into: Path) -> str:
     return ref
 
 
-def _leaves(link: Path, root: Path) -> bool:
-    return os.path.isabs(link.readlink()) or not link.resolve().is_relative_to(root.resolve())
+def _link_fault(link: Path, root: Path) -> str | None:
+    try:
+        link.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            return "is a link that leads round in a loop"
+    is_inside = Path(os.path.realpath(link)).is_relative_to(root.resolve())
+    return None if is_inside and not link.readlink().is_absolute() else "links outside the source"
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:

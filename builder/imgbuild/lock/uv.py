@@ -61,7 +61,7 @@ class Resolver:
             )
             if done.returncode == 0:
                 return result.read_text(encoding="utf-8")
-        said = network.redacted(done.stderr.strip())
+        said = network.redacted_for_indexes(done.stderr.strip())
         if done.returncode == _UNSATISFIABLE and "No solution found" in said:
             raise CellError(said)
         if "Failed to build" in said and "build backend returned an error" in said:
