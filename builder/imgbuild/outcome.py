@@ -45,8 +45,9 @@ class Outcome:
         return digest_of(self.image) if self.image else None
 
     def note(self, text: str) -> None:
-        self.notes.append(text)
-        self.progress.say(f"  note: {text}")
+        if text not in self.notes:
+            self.notes.append(text)
+            self.progress.say(f"  note: {text}")
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Stage]:

@@ -42,7 +42,8 @@ class Pipeline:
         self._options = options
         self._progress = progress = Progress()
         store = Store.default(options.offline)
-        self._locker = Locker(plan, Sources(plan, options.clones, store), store, options.upgrade)
+        self._sources = Sources(plan, options.clones, store)
+        self._locker = Locker(plan, self._sources, store, options.upgrade)
         registry = (plan.cells[0].tag, store, RetryPolicy(progress))
         self._publisher = Publisher(*registry) if options.push else None
         remote_cache = RegistryCache(*registry) if options.push else None
@@ -55,7 +56,7 @@ class Pipeline:
         for cell in self._plan.cells:
             outcome = Outcome(cell.id, self._progress)
             stages = CellStages(
-                self._services, self._plan, cell, self._locker, self._publisher, outcome
+                self._services, self._plan, cell, self._sources, self._locker, self._publisher, outcome
             )
             with outcome.recording(), self._services.turn(cell.id):
                 for finished in self._in_order(stages):

@@ -14,6 +14,7 @@ from imgbuild.image.forging import Forge
 from imgbuild.image.services import Services
 from imgbuild.lock.formats import CellLock
 from imgbuild.lock.locking import Locker
+from imgbuild.lock.sources import Sources
 from imgbuild.matrix.cell import Cell, Plan
 from imgbuild.outcome import Outcome
 from imgbuild.release import gate, reports
@@ -43,6 +44,7 @@ class CellStages:
     services: Services
     plan: Plan
     cell: Cell
+    sources: Sources
     locker: Locker
     publisher: Publisher | None
     outcome: Outcome
@@ -70,7 +72,7 @@ class CellStages:
             self._lock, stage.reused = self.locker.lock(self.cell)
             if upgrade:  # locking a base takes an engine, so the next build does it
                 base.lock_path(self.plan, self.cell.base).unlink(missing_ok=True)
-        for note in (*self.cell.notes, *self._lock.notes):
+        for note in (*self.cell.notes, *self._lock.notes, *self.sources.notes(self.cell.workloads)):
             self.outcome.note(note)
 
     def render(self) -> None:
@@ -89,6 +91,8 @@ class CellStages:
             self._archives = self.locker.archives(self.cell, self._lock)
             self._inputs = self._builder.inputs(self._archives)
             root.base_locks.add(self._builder.base.lock)
+        for note in self.sources.notes(self.cell.workloads):  # a locked commit is packed only now
+            self.outcome.note(note)
         self._release_key = release_key(self.cell, self._inputs, mode)
 
     def tag_what_was_released(self) -> bool:

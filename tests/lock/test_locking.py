@@ -178,3 +178,11 @@ def test_a_run_that_is_killed_while_it_resolves_leaves_the_lock_as_it_was(projec
     assert project.lock(CELL) == before
     locked(project, ONE_GPU_CELL, "packages: [einops]")
     assert "einops" in project.versions(CELL)
+
+
+def test_the_files_that_a_workload_goes_without_are_named_once(project):
+    project.write("mine/train.py", "code")
+    project.write("mine/prod.env", "A=1")
+    result = locked(project, ONE_GPU_CELL, MINE)
+    assert sum("prod.env" in note for note in result.cell["notes"]) == 1
+    assert result.err.count("prod.env") == 1

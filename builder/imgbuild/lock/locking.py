@@ -22,7 +22,7 @@ from imgbuild.lock.formats import (
     read_lock,
     write_lock,
 )
-from imgbuild.lock.network import redacted
+from imgbuild.lock.network import without_login
 from imgbuild.lock.source_packages import SourcePackages
 from imgbuild.lock.sources import Sources
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, Plan, Workload
@@ -208,7 +208,7 @@ def _toolchain_inputs(cell: Cell, sources: list[Source]) -> str | None:
 
 
 def _commit_inputs(workload: Workload) -> str:
-    return fingerprint(redacted(workload.source), workload.ref)
+    return fingerprint(without_login(workload.source), workload.ref)
 
 
 def _conda_inputs(cell: Cell) -> str:
