@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -70,7 +71,7 @@ def read_matrix(args: argparse.Namespace) -> tuple[Plan, dict[str, Path]]:
             raise InputError(
                 f"--source {given}: expected WORKLOAD=DIR. The workloads are: {known}."
             )
-        clones[name] = Path(folder).expanduser()
+        clones[name] = Path(os.path.expanduser(folder))
         if not clones[name].is_dir():
             raise InputError(f"--source {given}: there is no folder {folder}.")
     return select(plan, args.only, args.skip), clones

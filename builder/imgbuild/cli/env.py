@@ -1,6 +1,7 @@
 """Create one cell's environment on this machine, from the same locks as its image."""
 
 import argparse
+import os
 import shlex
 from pathlib import Path
 
@@ -40,11 +41,11 @@ def run(args: argparse.Namespace) -> int:
 
     (cell,), native = plan.cells, Native(plan, clones)
     if args.export:
-        folder = args.export.expanduser().absolute()
+        folder = Path(os.path.expanduser(args.export)).absolute()
         outcome = native.export_environment(cell, folder)
         advice = f"conda env create --file {shlex.quote(str(folder / 'environment.yml'))}"
     else:
-        folder = (args.prefix or prefix.usual(cell.name)).expanduser().resolve()
+        folder = Path(os.path.realpath(os.path.expanduser(args.prefix or prefix.usual(cell.name))))
         outcome = native.create_environment(cell, folder)
         advice = f"conda activate {shlex.quote(str(folder)) if args.prefix else cell.name}"
     if args.json:

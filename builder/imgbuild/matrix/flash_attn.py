@@ -1,5 +1,6 @@
 """Turns `flash_attn` into the build that a cell gets, or the reason why it can't have it."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -95,7 +96,7 @@ def _units(series: schema.FlashAttnSeries, trim: Trim) -> int:
 
 def _ready(where: str, stack: Stack, beside: Path, complain: Complain) -> FlashAttnWheel | None:
     is_url = bool(re.match(r"https?://", where))
-    path = beside / Path(where).expanduser()
+    path = beside / os.path.expanduser(where)
     file = unquote(urlsplit(where).path.rpartition("/")[2]) if is_url else path.name
     try:
         name, version, _, tags = parse_wheel_filename(file)

@@ -19,7 +19,7 @@ VERSION = 1
 def usual(name: str) -> Path:
     """Where `conda activate NAME` looks."""
     named = os.environ.get("CONDA_ENVS_PATH") or os.environ.get("CONDA_ENVS_DIRS")
-    return Path((named or "~/.conda/envs").split(os.pathsep)[0], name).expanduser()
+    return Path(os.path.expanduser((named or "~/.conda/envs").split(os.pathsep)[0]), name)
 
 
 def require_a_fitting_machine() -> None:

@@ -32,7 +32,7 @@ class Store:
     @classmethod
     def default(cls, offline: bool = False) -> "Store":
         home = os.environ.get("IMGBUILD_HOME") or user_cache_path("imgbuild")
-        return cls(Path(home).expanduser().absolute(), offline)
+        return cls(Path(os.path.expanduser(home)).absolute(), offline)
 
     @cached_property
     def session(self) -> sessions.Session:
