@@ -65,6 +65,13 @@ def test_a_command_that_a_shell_takes_is_taken(project, typed, command):
     assert cell.smoke_commands == (command,)
 
 
+def test_a_no_break_space_is_refused_between_words_but_not_between_quotes(project):
+    commands = "smoke: {commands: [run\xa0--fast, 'echo \"a\xa0b\"']}"
+    (error,) = project.errors(ONE_GPU_CELL, commands)
+    assert error.startswith("4: this has a no-break space")
+    assert project.plan(ONE_GPU_CELL, commands.replace("run\xa0", "run ")).cells
+
+
 def test_an_apostrophe_is_no_quote(project):
     (cell,) = project.plan(ONE_GPU_CELL, "env:\n  A: Jo's run # don't change").cells
     assert cell.env == {"A": "Jo's run"}

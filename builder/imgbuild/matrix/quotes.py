@@ -1,4 +1,4 @@
-"""Finds quotes that are opened and never closed."""
+"""Reads the quotes in a command, to find those that are never closed."""
 
 import re
 import shlex
@@ -16,6 +16,11 @@ def are_closed(text: str, comments: bool = False) -> bool:
     except ValueError:
         return False
     return True
+
+
+def outside(text: str) -> str:
+    """What is between no quotes."""
+    return re.sub(r"'[^']*'|\"[^\"]*\"", "", text)
 
 
 def is_surely_unclosed(command: str) -> bool:

@@ -88,6 +88,8 @@ def _words(text: str) -> str:
 
 
 def _command(text: str) -> str:
+    if "\N{NO-BREAK SPACE}" in quotes.outside(text.strip().partition("\n")[0]):
+        raise ValueError("this has a no-break space, at which a shell splits no words. Retype it.")
     if quotes.is_surely_unclosed(text):
         raise ValueError(f"`{text}` has a quote that is never closed.")
     return text
