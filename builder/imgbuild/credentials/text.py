@@ -20,11 +20,12 @@ _STAND_IN = re.compile(
 )
 _FILE = re.compile(r"(?:/[a-z0-9_.-]+)+|[\w./-]+\.(?:json|txt|pem|key|ya?ml|toml)")
 
-_VALUE = r"""(?:"([^"\n]{0,999})"|'([^'\n]{0,999})'|([^\s"';&|(),\[\]]{1,999})([(\[]?))"""
+# A value's start is enough to judge it by.
+_VALUE = r"""(?:"([^"\n]{0,120})|'([^'\n]{0,120})|([^\s"';&|(),\[\]]{1,120})([(\[]?))"""
 _NAMED = re.compile(
     r"(?<![\w-])(?=(--[\w-]{1,80}[ =]|[\w-]{1,80}(?: ?= ?|[\"']?: ))(?!-)" + _VALUE + ")"
 )
-_LOGIN = re.compile(r"(?<=://)([^\s/:'\"]{0,999})(?::(?!\d+[/?#,])([^\s@'\"]{0,999}))?@")
+_LOGIN = re.compile(r"(?<=://)([^\s/:'\"]*)(?::(?!\d+[/?#,])((?:(?!://)[^\s@'\"])*))?@")
 _QUERY = re.compile(r"[?&]([\w-]{1,80})=([^\s&#'\"]*)")
 _IN_A_COMMAND = re.compile(
     r"(?i)\b(?:bearer |authorization: ?(?:basic|token) |wandb login (?:--\w+ )?|/t/)([\w+=.-]+)"
@@ -58,7 +59,7 @@ def _by_context(text: str, name: str) -> Iterator[str]:
         # In `login(api_key=key)` the value is code. In `API_KEY=key` it is the key itself.
         is_literal = not bare or lead.startswith("--") or lead == f"{called.upper()}="
         value = double or single or bare
-        if not is_called and (is_literal or looks_random(value)) and _is_secret(called, value):
+        if not is_called and _is_secret(called, value) and (is_literal or looks_random(value)):
             yield f"a value for `{called}`"
     if any(map(looks_random, _IN_A_COMMAND.findall(text))):
         yield "a token"
