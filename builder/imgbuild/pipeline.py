@@ -56,7 +56,13 @@ class Pipeline:
         for cell in self._plan.cells:
             outcome = Outcome(cell.id, self._progress)
             stages = CellStages(
-                self._services, self._plan, cell, self._sources, self._locker, self._publisher, outcome
+                self._services,
+                self._plan,
+                cell,
+                self._sources,
+                self._locker,
+                self._publisher,
+                outcome,
             )
             with outcome.recording(), self._services.turn(cell.id):
                 for finished in self._in_order(stages):
