@@ -130,6 +130,22 @@ def docker(*arguments, **options):
     )
 
 
+def derived(project, image, instruction):
+    name = f"{project.repository}:derived"
+    dockerfile = f"FROM {image}\nRUN {instruction}\n"
+    docker(
+        "build",
+        "--network=none",
+        "--provenance=false",
+        "-t",
+        name,
+        "-",
+        input=dockerfile,
+        check=True,
+    )
+    return name
+
+
 def output(container):
     logs = docker("logs", container)
     return logs.stdout + logs.stderr

@@ -15,9 +15,26 @@ if how == "exits":
     sys.exit("the data is missing")
 if how == "outgrows":
     sys.exit("CUDA out of memory. Tried to allocate 2.00 GiB")
+if how == "lacks":
+    import einops
+if how == "downloads":
+    import socket
+    socket.getaddrinfo("data.example.com", 443)
+if how == "bypasses":
+    step = lambda x: torch.cond(x.sum() > 0, lambda: x.sin(), lambda: x.cos()).sum()
+if how == "recompiles":
+    again = torch.compile(lambda x, word: x + len(word), backend="eager")
+    for length in range(20):
+        again(torch.ones(8), "a" * length)
+if how == "stumbles":
+    import torch._dynamo
+    torch._dynamo.config.suppress_errors = True
+    torch.compile(lambda x: x + 1, backend=lambda *_: 1 / 0)(torch.ones(8))
 loss = (step if how == "eager" else torch.compile(step))(torch.ones(8))
 print("loss:", loss.item() * float("nan" if how == "diverges" else 1), flush=True)
 open("checkpoint.pt", "w").close()
+if how == "raises":
+    raise ValueError("the last batch is short")
 if how == "vanishes":
     os._exit(0)
 """

@@ -26,13 +26,20 @@ FAULTS = {
     "vanishes": (trains("vanishes"), "warm", "without leaving a cache report"),
     "exits": (trains("exits"), "warm", "exited with status 1\n  | the data is missing"),
     "explained": (trains("outgrows"), "warm", "Cause (out-of-memory): The GPU ran out of memory"),
+    "goes-on": (trains("raises\necho finished"), "warm", "exited with status 1"),
+    "swallowed": (trains("raises &\nwait"), "warm", "died of ValueError: the last batch is short"),
+    "bypasses": (trains("bypasses"), "warm", "every start, since torch can't cache them: Can't"),
+    "recompiles": (trains("recompiles"), "warm", "gave up: torch._dynamo hit config.recompile"),
+    "stumbles": (trains("stumbles"), "warm", "ZeroDivisionError"),
+    "lacks": (trains("lacks"), "warm", "preflight:tiny: `python train.py lacks` exited with"),
+    "downloads": (trains("downloads"), "warm", "the network, and warming has none"),
     "diverges": (trains("diverges"), "smoke", "printed a loss of nan"),
     "refuses": ({"smoke": {"commands": ["exit 9"]}}, "smoke", "`exit 9` exited with status 9"),
     "hangs": ({"smoke": {"commands": ["sleep 600"], "timeout": 2}}, "smoke", "within 2 s"),
     "mislabelled": ({"torch": "2.12.0"}, "verify", "torch is 2.13.0, and the tag says 2.12.0"),
     "uninstallable": ({"packages": ["numpy", "hollow"]}, "build", "`hollow==1`"),
 }
-SLOW = ("vanishes", "explained", "diverges", "hangs")
+SLOW = ("vanishes", "explained", "diverges", "hangs", "stumbles")
 
 
 def cell_id(variant):

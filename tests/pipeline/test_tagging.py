@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import CPU_CELL, docker, tags_of
+from support import CPU_CELL, derived, docker, tags_of
 
 from imgbuild.errors import CellError, NoDeviceError
 from imgbuild.image.services import Services
@@ -54,22 +54,6 @@ def inside(image, script, *options):
     return done
 
 
-def derived(project, first, instruction):
-    name = f"{project.repository}:derived"
-    dockerfile = f"FROM {first['image']}\nRUN {instruction}\n"
-    docker(
-        "build",
-        "--network=none",
-        "--provenance=false",
-        "-t",
-        name,
-        "-",
-        input=dockerfile,
-        check=True,
-    )
-    return name
-
-
 def given_tags(project):
     return {tag: id for tag, id in tags_of(project.repository).items() if tag != "derived"}
 
@@ -94,8 +78,8 @@ def test_a_pass_gives_three_tags_to_the_tested_digest(project, first):
     assert (report["digest"], report["passed"], report["device"]["arch"]) == (digest, True, "cpu")
     assert {check["id"]: check["status"] for check in report["checks"]} == dict.fromkeys(
         [
-            *("device", "versions", "imports", "matmul", "packages_on_the_device"),
-            *("workload:tiny", "command:1", "compiler"),
+            *("device", "versions", "imports", "hook", "matmul", "packages_on_the_device"),
+            *("workload:tiny", "losses:tiny", "command:1", "compiler"),
         ],
         "pass",
     )
@@ -256,7 +240,7 @@ def test_smoke_gives_no_tag_to_an_image_that_is_not_what_it_says(
     project, first, change, status, said
 ):
     before = given_tags(project)
-    result = project.run("smoke", derived(project, first, change), "--tag", "--json")
+    result = project.run("smoke", derived(project, first["image"], change), "--tag", "--json")
     assert (result.status, result.cell["tags"]) == (status, [])
     assert said in result.cell["reason"]
     assert given_tags(project) == before

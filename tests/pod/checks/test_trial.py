@@ -26,6 +26,11 @@ def trial(lines=(), reports=(HIT,), pattern=None):
         "{'loss': NaN}",
         "train_loss=-inf",
         "Loss: tensor(nan)",
+        "loss/train: nan",
+        "loss is nan",
+        "loss: [nan]",
+        "{'loss': np.float32(nan)}",
+        "loss: \x1b[31mnan\x1b[0m",
     ],
 )
 def test_a_loss_that_is_not_finite_is_found_however_it_is_printed(line):
@@ -52,8 +57,11 @@ def test_one_rank_that_misses_or_vanishes_is_enough_to_fail():
     assert "without leaving a cache report" in trial(reports=[HIT, None]).breakage()
 
 
-def test_a_failure_is_not_hidden_by_a_pipe():
-    assert execute(shell("exit 7 | cat"), 5).failure == "exited with status 7"
+@pytest.mark.parametrize(
+    "command", ["exit 7 | cat", "(exit 7)\necho finished", "said=$( (exit 7); echo finished)"]
+)
+def test_a_failure_is_not_hidden_by_what_follows_it(command):
+    assert execute(shell(command), 5).failure == "exited with status 7"
 
 
 def test_a_command_that_hangs_is_ended_with_its_children():
@@ -70,14 +78,17 @@ def _is_alive(pid):
 
 
 def test_kernels_warmed_beside_a_gpu_assume_nothing_of_the_processor(tmp_path):
-    def features(flags, env):
-        command = ["g++", "-march=native", *flags, "-dM", "-E", "-x", "c++", os.devnull]
+    def features(flags, env, compiler="g++"):
+        command = [compiler, "-march=native", *flags, "-dM", "-E", "-x", "c++", os.devnull]
         return subprocess.check_output(command, env=env, text=True)
 
     portable = warming.portable_compiler(tmp_path)
     assert "__SSE4_2__" in features([], None)
     assert "__SSE4_2__" not in features([], portable)
     assert "__AVX2__" in features(["-mavx2"], portable)
+    for_an_extension = features([], portable, "c++")
+    assert ("__AVX2__" in for_an_extension, "__AVX512F__" in for_an_extension) == (True, False)
+    assert "__AVX512F__" in features(["-D__AVX512__"], portable, "c++")
 
 
 def test_a_manifest_survives_the_round_trip_and_refuses_a_newer_format():

@@ -1,0 +1,145 @@
+"""One image of workloads that are sound in unusual ways. Then its caches are tampered with."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import CPU_CELL, derived, docker, output, started
+
+from imgbuild_pod import layout
+
+pytestmark = pytest.mark.engine
+
+# It seeds nothing, as many programs don't.
+TRAIN = """
+import sys, torch
+
+how, batch = sys.argv[1], int(sys.argv[2])
+weights = torch.randn(16, requires_grad=True)
+
+def plain(x):
+    return (x * weights * 3.0).square().mean()
+
+def dropout(x):
+    return (x * weights * 5.0 * (torch.rand_like(x) > 0.25)).square().mean()
+
+def cond(x):
+    return torch.cond(x.sum() > 0, lambda: x.sin(), lambda: x.cos()).mean()
+
+step = torch.compile(globals()[how], dynamic=False)
+for _ in range(3):
+    print("loss/train:", step(torch.randn(batch, 16)).item())
+"""
+# A compiler of its own, with a cache of its own.
+OWN_COMPILER = """
+import ctypes, os, subprocess
+
+os.makedirs(folder := os.path.expanduser("~/.cache/mytool"), mode=0o700, exist_ok=True)
+assert os.stat(folder).st_mode & 0o077 == 0, "others can write to the cache"
+if not os.path.exists(f"{folder}/kernel.bin"):
+    command = ["gcc", "-shared", "-x", "c", "-", "-o", f"{folder}/kernel.bin"]
+    subprocess.run(command, input=b"int answer() { return 42; }", check=True)
+print(ctypes.CDLL(f"{folder}/kernel.bin").answer(), file=open(f"{folder}/use.log", "a"))
+"""
+
+
+@pytest.fixture(scope="module")
+def cell(workbench):
+    workbench.write("tiny/sound.py", TRAIN)
+    workbench.write("tiny/own.py", OWN_COMPILER)
+    workbench.matrix(f"""
+        repository: {workbench.repository}
+        matrix: {{python: 3.11, torch: 2.13.0, arch: cpu}}
+        env: {{BATCH: 16}}
+        workloads:
+          plain:
+            source: tiny
+            command: python sound.py plain ${{BATCH:-8}}
+            train: python sound.py plain ${{BATCH:-8}} --steps 1000
+          dropout: {{source: tiny, command: python sound.py dropout 4}}
+          cond: {{source: tiny, command: python sound.py cond 4, accept: uncached-graphs}}
+          own: {{source: tiny, command: python own.py, caches: ~/.cache/mytool}}
+          server: {{source: tiny, command: python -c 'print("up")', compiles: false}}
+    """)
+    workbench.start_from_the_shipped_lock(CPU_CELL)
+    result = workbench.run("--json")
+    assert (result.status, result.cell["status"]) == (0, "tagged"), result.err
+    return result.cell
+
+
+@pytest.fixture(scope="module")
+def checks(cell):
+    report = json.loads(Path(cell["reports"][0]).read_text())
+    return {check["id"]: check for check in report["checks"]}
+
+
+def on_a_pod(cell, *command):
+    return docker("run", "--rm", "--network=none", cell["image"], *command)
+
+
+def test_what_was_warmed_is_what_a_pod_runs(cell):
+    trained = on_a_pod(cell, "imgbuild", "train", "--workload=plain")
+    assert "--steps 1000" in trained.stdout
+    assert "1 hits, 0 misses" in trained.stdout + trained.stderr
+    assert "short `command`" not in trained.stderr
+
+
+def test_train_says_when_it_has_only_the_short_command(cell):
+    said = on_a_pod(cell, "imgbuild", "train", "--workload=dropout", "--dry-run").stderr
+    assert "dropout has no `train:` in the matrix, so this is the short `command`" in said
+
+
+def test_a_program_that_seeds_nothing_is_still_compared(checks):
+    compared = checks["losses:plain"]
+    assert (compared["status"], compared["figures"]["losses_compared"]) == ("pass", 3)
+
+
+def test_no_comparison_is_claimed_that_was_not_made(cell, checks):
+    for run, reason in [("dropout", "draw random numbers"), ("own", "ran no graph")]:
+        check = checks[f"losses:{run}"]
+        assert (check["status"], check["figures"]) == ("skip", {})
+        assert any(reason in note and run in note for note in cell["notes"])
+    assert "losses:server" not in checks
+
+
+def test_what_was_accepted_is_in_the_report_and_the_greeting(cell, checks):
+    assert checks["workload:cond"]["figures"] == {"uncached_graphs": 1}
+    assert "not held to compiling nothing" in checks["workload:server"]["message"]
+    with started(cell["image"]) as pod:
+        lines = {line.split()[3]: line for line in output(pod).splitlines() if "  # " in line}
+    assert "but 1 graphs are compiled at each start" in lines["cond"]
+    assert "tested, and not warmed" in lines["server"]
+    assert "but" not in lines["plain"]
+
+
+def test_a_named_cache_is_baked_and_watched(cell):
+    verify = "python -m imgbuild_pod verify own"
+    assert "[pass] workload:own" in on_a_pod(cell, "sh", "-c", verify).stdout
+    emptied = on_a_pod(cell, "sh", "-c", f"rm ~/.cache/mytool/kernel.bin && {verify}")
+    assert emptied.returncode == 1
+    assert "compiled 1 files: /root/.cache/mytool/kernel.bin" in emptied.stdout
+
+
+def with_a_wrong_constant(workbench, cell, how, batch, right, wrong):
+    """Under the key that it had. One run compiles the changed kernel, so that all is warm again."""
+    change = f"sed -i 's/<float>({right})/<float>({wrong})/'"
+    files = f"grep -rlF '<float>({right})' {layout.CACHES}"
+    run = f"python sound.py {how} {batch}"
+    return derived(workbench, cell["image"], f"{files} | xargs {change} && {run}")
+
+
+def test_a_cache_with_one_constant_changed_fails_the_gate(workbench, cell):
+    image = with_a_wrong_constant(workbench, cell, "plain", 16, "3.0", "3.1")
+    result = workbench.run("smoke", image, "--tag", "--json")
+    assert (result.status, result.cell["tags"]) == (1, [])
+    assert "losses:plain: the baked kernels give other losses" in result.cell["reason"]
+
+
+def test_the_strict_check_finds_what_the_losses_cannot(workbench, cell):
+    image = with_a_wrong_constant(workbench, cell, "dropout", 4, "5.0", "5.1")
+    result = workbench.run("smoke", image, "--strict", "--json")
+    assert result.status == 1
+    assert "kernels:dropout: 1 of 1 baked graphs are not what" in result.cell["reason"]
+    assert "static_cast<float>(5.1)" in result.cell["reason"]
+    report = json.loads(Path(result.cell["reports"][0]).read_text())
+    assert {c["id"]: c["status"] for c in report["checks"]}["kernels:plain"] == "pass"
