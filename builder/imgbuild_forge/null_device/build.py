@@ -9,14 +9,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-_REPLACED = re.compile(r"=> (\S*/lib(?:cudart|cublas|cublasLt|nccl)\.so\S*)")
-_FUNCTION = re.compile(r" [TW] ((?:cuda|cublas|nccl)[A-Z]\w*)")
-# These need no device, and their callers read what they give.
-_LEFT_REAL = re.compile(r"\w+Get(Error|Status)(Name|String)|ncclGet(Version|LastError)")
+_LIBRARIES = "cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nccl"
+_REPLACED = re.compile(rf"=> (\S*/lib(?:cudart|{_LIBRARIES})\.so\S*)")
+_FUNCTION = re.compile(rf" [TW] ((?:cuda|{_LIBRARIES})[A-Z]\w*)")
+# These need no device, and their callers read what they give. torch picks backends by the versions.
+_LEFT_REAL = re.compile(
+    r"\w+Get(Error|LastError|Status)(Name|String)|\w+GetProperty|ncclGetLastError"
+    r"|(cublasLt|cudnn|cufft|curand|cusolver|nccl)Get(Cudart|MaxDevice)?Version"
+)
 
 
 def build(folder: Path) -> None:
-    libraries = [Path(path) for path in _REPLACED.findall(_output("ldd", _torch_cuda()))]
+    libraries = {Path(path) for path in _REPLACED.findall(_output("ldd", *_torch_cuda()))}
     runtime = next(path for path in libraries if path.name.startswith("libcudart"))
     headers, here = runtime.parents[1] / "include", Path(__file__).parent
 
@@ -38,11 +42,12 @@ def build(folder: Path) -> None:
         (folder / name).symlink_to("libcuda.so.1")
 
 
-def _torch_cuda() -> Path:
+def _torch_cuda() -> list[Path]:
+    """There are several, as torch loads the one that needs cuSOLVER only when it is used."""
     spec = importlib.util.find_spec("torch")
     if not (spec and spec.origin):
         sys.exit("the null device needs torch, which is not installed.")
-    return Path(spec.origin).with_name("lib") / "libtorch_cuda.so"
+    return list(Path(spec.origin).with_name("lib").glob("libtorch_cuda*.so"))
 
 
 def _output(*command: str | Path) -> str:

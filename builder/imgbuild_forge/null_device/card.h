@@ -4,7 +4,11 @@
 
 #include <stddef.h>
 
-enum { SUCCESS = 0, OUT_OF_MEMORY = 2, MOST_DEVICES = 64 };
+enum { SUCCESS = 0, OUT_OF_MEMORY = 2, MOST_DEVICES = 64, PAGE = 4096 };
+
+// A parameter that only holds a place, be it a pointer or an integer. Those at the end of a
+// function's list are left out altogether.
+typedef void *unused;
 
 struct card {
     const char *name;
@@ -17,6 +21,7 @@ extern __thread int current_device;
 
 // Something for a caller to hold, where all that it needs is not to get NULL.
 void *new_handle(void);
+#define GIVES_A_HANDLE(name) int name(void **out) { *out = new_handle(); return SUCCESS; }
 
 // Copies what is small enough to be a length, an index or a loss. Weights would only fill RAM.
 void copy_if_small(void *to, const void *from, size_t size);

@@ -4,6 +4,8 @@
 
 #include <dlfcn.h>
 
+enum { NOT_SUPPORTED = 801 };
+
 int cudaDeviceGetAttribute(int *out, int which);
 int cudaDriverGetVersion(int *out);
 
@@ -12,7 +14,6 @@ void *new_handle(void) {
     return (void *)__sync_add_and_fetch(&last, 16);
 }
 
-#define GIVES_A_HANDLE(name) int name(void **out) { *out = new_handle(); return SUCCESS; }
 GIVES_A_HANDLE(cudaEventCreate)
 GIVES_A_HANDLE(cudaEventCreateWithFlags)
 GIVES_A_HANDLE(cudaStreamCreate)
@@ -21,15 +22,10 @@ GIVES_A_HANDLE(cudaStreamCreateWithPriority)
 GIVES_A_HANDLE(cuDevicePrimaryCtxRetain)
 GIVES_A_HANDLE(cublasCreate_v2)
 GIVES_A_HANDLE(cublasLtCreate)
+GIVES_A_HANDLE(curandCreateGenerator)
 
 // Every kernel takes the same time, so tuning keeps its first candidate.
 int cudaEventElapsedTime(float *milliseconds) { *milliseconds = 10; return SUCCESS; }
-
-#define IS_NOT_CAPTURING(name) \
-    int name(void *stream, int *status) { *status = 0; return SUCCESS; }
-IS_NOT_CAPTURING(cudaStreamIsCapturing)
-IS_NOT_CAPTURING(cudaStreamGetCaptureInfo)
-IS_NOT_CAPTURING(cudaStreamGetCaptureInfo_v2)
 
 int cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
     *least = 0;
@@ -53,6 +49,9 @@ int cuGetErrorString(int error, const char **out) {
     *out = error == OUT_OF_MEMORY ? "out of memory" : "the null device can't do that";
     return SUCCESS;
 }
+
+// The driver's private interface. NVRTC asks for it, and does without.
+int cuGetExportTable(void **out) { *out = NULL; return NOT_SUPPORTED; }
 
 static int succeed(void) { return SUCCESS; }
 

@@ -1,12 +1,11 @@
 // Device memory is address space that is hardly touched, and is counted against the card's size.
 #include "card.h"
 
-#include <driver_types.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { PAGE = 4096, GRANULE = 2 << 20, SMALL = 1 << 20 };
+enum { GRANULE = 2 << 20, SMALL = 1 << 20 };
 
 struct claim {
     int device;
@@ -80,12 +79,6 @@ int cudaMemGetInfo(size_t *free_memory, size_t *total) {
     return SUCCESS;
 }
 
-int cudaHostAlloc(void **out, size_t size) {
-    return posix_memalign(out, PAGE, size) ? OUT_OF_MEMORY : SUCCESS;
-}
-int cudaMallocHost(void **out, size_t size) { return cudaHostAlloc(out, size); }
-int cudaFreeHost(void *block) { free(block); return SUCCESS; }
-
 int cudaMemcpy(void *to, const void *from, size_t size) {
     copy_if_small(to, from, size);
     return SUCCESS;
@@ -94,11 +87,6 @@ int cudaMemcpyAsync(void *to, const void *from, size_t size) { return cudaMemcpy
 
 int cudaMemsetAsync(void *block, int byte, size_t size) {
     if (size && size <= SMALL) memset(block, byte, size);
-    return SUCCESS;
-}
-
-int cudaPointerGetAttributes(struct cudaPointerAttributes *out) {
-    *out = (struct cudaPointerAttributes){.device = current_device};
     return SUCCESS;
 }
 
