@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from no_docker import build_null_device
+from programs import PACKAGES
 from support import ROOT
 
 
@@ -27,6 +28,7 @@ def cuda_python(shipped_lock, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cuda")
     wanted = [w for w in shipped_lock.wheels if w.name in ("torch", "numpy")]
     pins = [f"{w.name}=={w.version}" for w in (*wanted, *shipped_lock.flash_attn.needs)]
+    pins += PACKAGES
     python = str(folder / "bin/python")
     env = os.environ | {"SSL_CERT_FILE": ca_bundle() or ""}
     for step in (

@@ -14,6 +14,7 @@ from imgbuild_pod.checks.trial import attempt
 from imgbuild_pod.manifest import Run
 
 A40 = NullCard("NVIDIA A40", "sm86", 84, 44.4, 1536, 99)
+H100 = NullCard("NVIDIA H100 80GB HBM3", "sm90", 132, 79.1, 2048, 227)
 TINYGPT = ROOT / "examples/tinygpt"
 
 
@@ -35,10 +36,19 @@ class Pod:
             f"from imgbuild_pod import hook\nhook.install({str(manifest)!r}, {str(self.cache)!r})"
         )
         self._start = f'python() {{ {shlex.quote(str(python))} "$@"; }}; '
+        self._tools = shlex.quote(str(Path(python).parent))
+        self._home = shlex.quote(str(self.folder))
 
     def run(self, command, **settings):
         env = {"PYTHONPATH": f"{self.folder}:{ROOT / 'builder'}"}
         return Run("test", "test", self._start + command, 900, env=env, **settings)
+
+    def run_with_tools(self, command, **settings):
+        """As in an image, what packages install beside Python, such as ninja, is on the PATH.
+
+        The home is the pod's own, since torch keeps NVRTC's kernels there.
+        """
+        return self.run(f"export PATH=$PATH:{self._tools} HOME={self._home}; {command}", **settings)
 
     def warm(self, run, device, folder=TINYGPT):
         env = warming.portable_compiler(self.folder) | device

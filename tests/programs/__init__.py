@@ -9,6 +9,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 STEPS = 3
+PACKAGES = ["accelerate==1.16.0", "liger-kernel==0.8.7", "peft==0.22.0", "transformers==5.27.1"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Program:
     needs: tuple[str, ...] = ()  # modules, besides torch and numpy
     launcher: str = "python"
     has_graphs: bool = True  # or else it compiles without Inductor
+    needs_nvcc: bool = False
 
     @property
     def command(self):
@@ -33,7 +35,7 @@ PROGRAMS = [
     Program("captured_step"),
     Program("triton_only", has_graphs=False),
     Program("liger", needs=("liger_kernel",), has_graphs=False),
-    Program("extension", needs=("ninja", "setuptools"), has_graphs=False),
+    Program("extension", needs=("ninja", "setuptools"), has_graphs=False, needs_nvcc=True),
     Program("random_numbers"),
     Program("solver"),
     Program("sparse"),
