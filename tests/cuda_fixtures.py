@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from no_docker import build_null_device
@@ -65,3 +66,20 @@ def toolchain(shipped_lock, tmp_path_factory):
         [*create, *places, "--file", folder / "list.txt"], env={"HOME": folder}, check=True
     )
     return folder / "prefix"
+
+
+@pytest.fixture(scope="session")
+def cuda_home(cuda_python, shipped_lock, tmp_path_factory, request):
+    """With an nvcc that suits the torch under test: the shipped one, or else this machine's."""
+    from imgbuild_forge.toolchain import environment
+
+    asked = [cuda_python, "-c", "import torch; print(torch.version.cuda)"]
+    major = subprocess.check_output(asked, text=True).partition(".")[0]
+    shipped = next(
+        each for each in shipped_lock.toolchain.packages if each.name == "cuda-nvcc-impl"
+    )
+    if shipped.version.startswith(f"{major}."):
+        work = tmp_path_factory.mktemp("nvcc")
+        return environment(request.getfixturevalue("toolchain"), work)["CUDA_HOME"]
+    installed = sorted(Path("/usr/local").glob(f"cuda-{major}.*/bin/nvcc"))
+    return str(installed[-1].parents[1]) if installed else pytest.skip(f"needs nvcc {major}")

@@ -5,9 +5,11 @@ import re
 import subprocess
 import sys
 from importlib import metadata
+from importlib.util import find_spec
 
 import pytest
 from no_docker import Pod, build_null_device
+from programs import FOLDER, PROGRAMS, STEPS
 from support import ROOT, a_manifest
 
 from imgbuild_forge.null_device import NullCard
@@ -61,16 +63,20 @@ def test_a_cache_warmed_on_the_card_hits_on_it(project, manifest):
     assert any(pod.cache.rglob("*.cubin"))
 
 
-def test_a_cache_warmed_on_the_null_device_hits_on_the_real_card(project, manifest):
+@pytest.fixture
+def null_twin(project, manifest):
+    """The environment of a null device with the real card's own figures."""
     entry = subprocess.check_output([sys.executable, card_entry.__file__], text=True)
     print(entry)
     facts = dict(re.findall(r"^ {6}(\w+): (.*)", entry, re.MULTILINE))
     assert facts.pop("source") == "measured"
     card = NullCard(arch=facts.pop("arch"), **{k: json.loads(v) for k, v in facts.items()})
-    null = card.environment(build_null_device(sys.executable, project.folder / "null"), 1)
+    return card.environment(build_null_device(sys.executable, project.folder / "null"), 1)
 
+
+def test_a_cache_warmed_on_the_null_device_hits_on_the_real_card(project, null_twin):
     pod, cold_pod = Pod(project.folder / "warm"), Pod(project.folder / "cold")
-    warmed = pod.warm(pod.run(TRAIN), null)
+    warmed = pod.warm(pod.run(TRAIN), null_twin)
     assert warmed.status == "pass", warmed
     real, cold = (each.attempt(each.run(TRAIN), {}) for each in (pod, cold_pod))
     assert (real.breakage(), real.coldness(), cold.breakage()) == (None, None, None)
@@ -78,6 +84,34 @@ def test_a_cache_warmed_on_the_null_device_hits_on_the_real_card(project, manife
     losses, cold_losses = ([float(loss) for loss in trial.losses()] for trial in (real, cold))
     assert len(losses) == 3
     assert losses == pytest.approx(cold_losses, abs=2e-3)  # each run tunes its own reductions
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
+def test_an_ordinary_program_warmed_on_the_null_device_hits(project, null_twin, program):
+    if missing := [name for name in program.needs if not find_spec(name)]:
+        pytest.skip(f"needs {' and '.join(missing)}")
+    env = {"CUDA_HOME": this_machines_nvcc()} if program.needs_nvcc else {}
+    pod, cold_pod = (Pod(project.folder / name, **env) for name in ("warm", "cold"))
+    command = program.command
+
+    warmed = pod.warm(pod.run_with_tools(command), null_twin, FOLDER)
+    assert warmed.status == "pass", warmed
+    real, cold = (
+        each.attempt(each.run_with_tools(command), {}, FOLDER) for each in (pod, cold_pod)
+    )
+    assert (real.breakage(), real.coldness(), real.divergence()) == (None, None, None)
+    assert cold.breakage() is None
+    assert real.count("hit") == cold.count("miss")
+    losses, cold_losses = ([float(loss) for loss in trial.losses()] for trial in (real, cold))
+    assert len(losses) == STEPS
+    assert losses == pytest.approx(cold_losses, rel=1e-2, abs=2e-3)  # some are in bfloat16
+    print("peaks on the null device and the card:", warmed.figures, real.check(None).figures)
+
+
+def this_machines_nvcc():
+    from torch.utils.cpp_extension import CUDA_HOME
+
+    return CUDA_HOME or pytest.skip("needs nvcc")
 
 
 def test_flash_attn_is_right_on_the_card(manifest):

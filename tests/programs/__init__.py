@@ -43,5 +43,5 @@ PROGRAMS = [
     Program("jiterator"),
     Program("pinned_loader"),
     Program("checkpointing"),
-    Program("fsdp2", launcher="python -m torch.distributed.run --standalone --nproc-per-node=gpu"),
+    Program("fsdp2", launcher="python -m torch.distributed.run --standalone --nproc-per-node=1"),
 ]

@@ -6,9 +6,7 @@ import torch
 from loop import train, weights
 from torch.utils import cpp_extension
 
-cpp_extension.load(
-    "doubling", [str(Path(__file__).with_suffix(".cu"))], is_python_module=False
-)
+cpp_extension.load("doubling", [str(Path(__file__).with_suffix(".cu"))], is_python_module=False)
 
 
 def doubled(x):

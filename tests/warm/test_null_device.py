@@ -1,13 +1,15 @@
 """The null device, under a real CUDA build of torch and the real compilers."""
 
+import json
 import re
 import shutil
 import struct
 import subprocess
 from dataclasses import replace
 
+import programs
 import pytest
-from no_docker import A40, Pod
+from no_docker import A40, H100, Pod
 from support import ONE_GPU_CELL, ROOT, a_manifest
 
 pytestmark = pytest.mark.cuda
@@ -39,6 +41,70 @@ import sys, torch
 numbers = range(int(sys.argv[1]))
 look_up = torch.compile(lambda i: torch.tensor(numbers, device="cuda")[i])
 look_up(torch.empty(8, dtype=torch.long, device="cuda"))
+"""
+# For each call, the MiB that it held at its peak and then gave back.
+WORKSPACES = """
+import json, torch, torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+def passing(call, *shapes, dtype=torch.float32):
+    inputs = [torch.empty(shape, device="cuda", dtype=dtype) for shape in shapes]
+    torch.cuda.reset_peak_memory_stats()
+    result = call(*inputs)
+    return (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) >> 20
+
+heads = [(1, 16, 8192, 64)] * 3
+with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+    attention = passing(F.scaled_dot_product_attention, *heads, dtype=torch.bfloat16)
+print(json.dumps({
+    "attention": attention,
+    "convolution": passing(F.conv2d, (4, 16, 256, 256), (32, 16, 1, 1)),
+    "fft": passing(torch.fft.fft, (512, 4096), dtype=torch.complex64),
+    "eigh": passing(torch.linalg.eigh, (2048, 2048)),
+    "product": passing(torch.mm, (2048, 2048), (2048, 2048)),
+}))
+"""
+# Fills a block and frees it, beside one that lives on, and has a kernel's result land in its place.
+REUSE = """
+import sys, torch
+sevens = torch.full([int(sys.argv[1])], 7, dtype=torch.uint8)
+before, freed, after = sevens.cuda(), sevens.cuda(), sevens.cuda()
+place = freed.data_ptr()
+del freed
+result = before + after
+print(result.data_ptr() == place, *(each.cpu().unique().item() for each in (before, result, after)))
+"""
+FORKED_CAPTURE = """
+import torch
+forked, apart, x = torch.cuda.Stream(), torch.cuda.Stream(), torch.empty(8, device="cuda")
+
+def is_captured(stream):
+    with torch.cuda.stream(stream):
+        return torch.cuda.is_current_stream_capturing()
+
+with torch.cuda.graph(torch.cuda.CUDAGraph()):
+    forked.wait_stream(torch.cuda.current_stream())
+    print(is_captured(forked), is_captured(apart))
+    torch.cuda.current_stream().wait_stream(forked)
+print(is_captured(forked))
+"""
+# Checks that cuDNN's buffer has a place of its own for each weight, and none to spare.
+RECURRENT = """
+import torch
+from torch import nn
+for rnn in (nn.LSTM(5, 7, 2, bidirectional=True, proj_size=3), nn.GRU(5, 7, 3), nn.RNN(5, 7)):
+    values = [weight.clone() for weight in rnn.parameters()]
+    weights = sorted(rnn.cuda().parameters(), key=torch.Tensor.data_ptr)
+    ends = [weight.data_ptr() + weight.nbytes for weight in weights]
+    assert ends[:-1] == [weight.data_ptr() for weight in weights[1:]]
+    assert sum(weight.nbytes for weight in weights) == weights[0].untyped_storage().nbytes()
+    assert all(map(torch.equal, values, rnn.cpu().parameters()))
+    print(type(rnn).__name__)
+"""
+CUDNN = """
+import importlib.metadata, torch
+(wheel,) = (d for d in importlib.metadata.distributions() if d.name.startswith("nvidia-cudnn-cu"))
+print(torch.backends.cudnn.version(), wheel.version)
 """
 
 
@@ -161,6 +227,48 @@ def test_a_crash_points_to_the_real_card(pod, null_device):
 def run_on(device, *command):
     env = device | {"PYTHONPATH": ROOT / "builder"}
     return subprocess.run(command, env=env, capture_output=True, text=True)
+
+
+@pytest.fixture
+def printed(cuda_python, null_device):
+    def run(program, *arguments):
+        finished = run_on(H100.environment(null_device, 1), cuda_python, "-c", program, *arguments)
+        assert finished.returncode == 0, finished.stderr
+        return finished.stdout
+
+    return run
+
+
+def test_a_workspace_counts_in_the_peak_of_only_the_calls_that_have_one(printed):
+    twice_the_largest_tensor = {"attention": 2 * 16, "convolution": 2 * 32}
+    copies_of_the_input = {"fft": 16, "eigh": 4 * 16, "product": 0}
+    assert json.loads(printed(WORKSPACES)) == twice_the_largest_tensor | copies_of_the_input
+
+
+@pytest.mark.parametrize("size", ["1", "100000"])
+def test_a_kernels_result_reads_as_zero_and_a_copy_as_itself(printed, size):
+    assert printed(REUSE, size).split() == ["True", "7", "0", "7"]
+
+
+def test_a_capture_takes_in_the_streams_that_wait_for_it(printed):
+    assert printed(FORKED_CAPTURE).split() == ["True", "False", "False"]
+
+
+def test_a_recurrent_layers_weights_fill_cudnns_buffer(printed):
+    assert printed(RECURRENT).split() == ["LSTM", "GRU", "RNN"]
+
+
+def test_torch_picks_its_backends_by_the_cudnn_that_is_installed(printed):
+    seen, installed = printed(CUDNN).split()
+    assert seen == "{}{:0>2}{:0>2}".format(*installed.split("."))
+
+
+def test_triton_keeps_no_winner_of_fake_timings(pod, null_device):
+    run, device = pod.run("python triton_only.py"), A40.environment(null_device, 1)
+    trial = pod.attempt(run, device, programs.FOLDER, TRITON_CACHE_AUTOTUNING="1")
+    assert trial.finished.failure is None, trial.finished.lines
+    assert len(list(pod.cache.rglob("product_kernel.cubin"))) == 2  # one for each candidate
+    assert not list(pod.cache.rglob("*.autotune.json"))
 
 
 @pytest.mark.parametrize(

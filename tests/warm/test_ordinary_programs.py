@@ -16,7 +16,7 @@ def case(program, card, is_quick):
 
 @pytest.fixture
 def pod(program, cuda_python, project, request):
-    env = {"CUDA_HOME": str(request.getfixturevalue("cuda_home"))} if program.needs_nvcc else {}
+    env = {"CUDA_HOME": request.getfixturevalue("cuda_home")} if program.needs_nvcc else {}
     return Pod(project.folder / "pod", cuda_python, **env)
 
 
