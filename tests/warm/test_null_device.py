@@ -101,6 +101,12 @@ for rnn in (nn.LSTM(5, 7, 2, bidirectional=True, proj_size=3), nn.GRU(5, 7, 3), 
     assert all(map(torch.equal, values, rnn.cpu().parameters()))
     print(type(rnn).__name__)
 """
+PROFILED = """
+import torch
+with torch.profiler.profile() as profile:
+    torch.empty(8, device="cuda").sin()
+print(*(event.name for event in profile.events()))
+"""
 CUDNN = """
 import importlib.metadata, torch
 (wheel,) = (d for d in importlib.metadata.distributions() if d.name.startswith("nvidia-cudnn-cu"))
@@ -261,6 +267,10 @@ def test_a_recurrent_layers_weights_fill_cudnns_buffer(printed):
 def test_torch_picks_its_backends_by_the_cudnn_that_is_installed(printed):
     seen, installed = printed(CUDNN).split()
     assert seen == "{}{:0>2}{:0>2}".format(*installed.split("."))
+
+
+def test_the_profiler_goes_on_with_the_hosts_events(printed):
+    assert "aten::sin" in printed(PROFILED).split()
 
 
 def test_triton_keeps_no_winner_of_fake_timings(pod, null_device):

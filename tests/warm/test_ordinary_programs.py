@@ -46,3 +46,11 @@ def test_it_warms_and_verifies(pod, null_device, program, card):
     assert (trial.breakage(), trial.coldness()) == (None, None)
     assert bool(trial.count("hit")) == program.has_graphs
     assert len(trial.losses()) == STEPS
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("program", [each for each in PROGRAMS if each.name == "fsdp2"])
+def test_fsdp2_is_warmed_on_every_rank(pod, null_device, program):
+    run = pod.run_with_tools(program.command.replace("per-node=1", "per-node=2"), gpu_count=2)
+    check = pod.warm(run, H100.environment(null_device, 2), FOLDER)
+    assert (check.status, check.graphs) == ("pass", 4), check

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-_LIBRARIES = "cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nccl"
+_LIBRARIES = "cublas|cublasLt|cudnn|cufft|cupti|curand|cusolver|cusparse|nccl"
 _REPLACED = re.compile(rf"=> (\S*/lib(?:cudart|{_LIBRARIES})\.so\S*)")
 _FUNCTION = re.compile(rf" [TW] ((?:cuda|{_LIBRARIES})[A-Z]\w*)")
 # These need no device, and their callers read what they give. torch picks backends by the versions.

@@ -18,7 +18,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int is_member(void *handle) {
     int found = 0;
     pthread_mutex_lock(&lock);
-    for (size_t place = 0; place < capture.count; place++) found |= capture.members[place] == handle;
+    for (size_t each = 0; each < capture.count; each++) found |= capture.members[each] == handle;
     pthread_mutex_unlock(&lock);
     return found;
 }

@@ -1,5 +1,5 @@
 // cuDNN's graph API, behind convolutions and attention. Every graph has one engine, which has no
-// knobs and no caveats, so torch settles on the backend that it would on the real card.
+// knobs and no caveats, so nothing here turns torch away from the backend that it chose.
 #include "cudnn.h"
 
 #include <stdint.h>

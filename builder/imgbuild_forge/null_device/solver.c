@@ -76,15 +76,16 @@ X_WANTS(sytrs, TO_FACTORISE * n * columns,
         unused half, int64_t n, int64_t columns, INPUT, unused pivots, TYPED(b), unused b_stride,
         SIZES)
 X_WANTS(syevd, FOR_A_SPECTRUM * n * n,
-        unused options, unused job, unused half, int64_t n, INPUT, TYPED(w), unused precision, SIZES)
+        unused options, unused job, unused half, int64_t n, INPUT, TYPED(w), unused precision,
+        SIZES)
 X_WANTS(syevBatched, FOR_A_SPECTRUM * n * n * batch,
-        unused options, unused job, unused half, int64_t n, INPUT, TYPED(w), unused precision, SIZES,
-        int64_t batch)
+        unused options, unused job, unused half, int64_t n, INPUT, TYPED(w), unused precision,
+        SIZES, int64_t batch)
 X_WANTS(geev, FOR_A_SPECTRUM * n * n,
         unused options, unused left_job, unused right_job, int64_t n, INPUT, TYPED(w), TYPED(left),
         unused left_stride, TYPED(right), unused right_stride, unused precision, SIZES)
 
-// For batches torch turns to cuBLAS, which leaves its verdict on the arguments in the host's memory.
+// For batches torch turns to cuBLAS, which leaves its verdict on the arguments in host memory.
 #define ACCEPTS(name, ...) \
     int cublas##name##Batched(unused handle, __VA_ARGS__, int *out) { *out = 0; return SUCCESS; }
 #define EACH_ACCEPTS(name, ...)                                 \

@@ -22,7 +22,8 @@ int cusparseCreateCsr(struct matrix **out, int64_t rows, int64_t columns, int64_
     return SUCCESS;
 }
 
-#define LIKE_CSR(name) __typeof__(cusparseCreateCsr) name __attribute__((alias("cusparseCreateCsr")));
+#define LIKE_CSR(name) \
+    __typeof__(cusparseCreateCsr) name __attribute__((alias("cusparseCreateCsr")));
 LIKE_CSR(cusparseCreateCoo)
 LIKE_CSR(cusparseCreateCsc)
 LIKE_CSR(cusparseCreateBsr)
@@ -37,10 +38,10 @@ int cusparseSpMatGetSize(
     return SUCCESS;
 }
 
-#define WANTS(name, entries, ...)                    \
-    int cusparse##name(unused handle, __VA_ARGS__) { \
+#define WANTS(name, entries, ...)                     \
+    int cusparse##name(unused handle, __VA_ARGS__) {  \
         *out = (size_t)WORKSPACE_PER_ENTRY * entries; \
-        return SUCCESS;                              \
+        return SUCCESS;                               \
     }
 #define TWO_FORMS unused a_form, unused b_form
 #define METHOD unused precision, unused algorithm
@@ -73,8 +74,8 @@ WANTS(Xcsrsort_bufferSizeExt, entries,
 
 // The sum of two sparse matrices has a version for each type.
 #define CSR(name) unused name##_values, unused name##_rows, unused name##_columns
-#define SUM_WANTS(type)                                                                    \
-    WANTS(type##csrgeam2_bufferSizeExt, ((size_t)in_a + in_b),                             \
+#define SUM_WANTS(type)                                                                        \
+    WANTS(type##csrgeam2_bufferSizeExt, ((size_t)in_a + in_b),                                 \
           unused m, unused n, unused alpha, unused a, int in_a, CSR(a), unused beta, unused b, \
           int in_b, CSR(b), unused c, CSR(c), size_t *out)
 SUM_WANTS(S)
