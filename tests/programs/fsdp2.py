@@ -8,10 +8,16 @@ from loop import train
 from torch import nn
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
+
+class Block(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).tanh()
+
+
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("nccl")
 
-model = nn.Sequential(nn.Linear(32, 32), nn.Sequential(nn.Linear(32, 32, bias=False), nn.GELU()))
+model = nn.Sequential(nn.Linear(32, 32), Block(32, 32, bias=False))
 model[1].compile()
 for part in (*model, model):
     fully_shard(part, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))

@@ -17,7 +17,8 @@ def case(program, card, is_quick):
 @pytest.fixture
 def pod(program, cuda_python, project, request):
     env = {"CUDA_HOME": request.getfixturevalue("cuda_home")} if program.needs_nvcc else {}
-    return Pod(project.folder / "pod", cuda_python, **env)
+    # A pool of compilers takes longer to start than these few kernels take to compile.
+    return Pod(project.folder / "pod", cuda_python, TORCHINDUCTOR_COMPILE_THREADS="1", **env)
 
 
 @pytest.mark.parametrize(
