@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import textwrap
 import time
 from contextlib import contextmanager
@@ -144,6 +145,14 @@ def derived(project, image, instruction):
         check=True,
     )
     return name
+
+
+def lending_the_null_device(home, folder):
+    """The option for `docker run` that puts the one built last in /mnt/null-device."""
+    newest = max(home.glob("store-v1/results/null-device/*"), key=lambda file: file.stat().st_mtime)
+    with tarfile.open(home / "store-v1/files" / json.loads(newest.read_text())) as tar:
+        tar.extractall(folder, filter="data")
+    return f"--volume={folder}:/mnt"
 
 
 def output(container):

@@ -2,13 +2,11 @@
 
 import json
 import shutil
-import tarfile
 
 import pytest
 from no_docker import A40
-from support import ROOT, Project, docker
+from support import ROOT, Project, docker, lending_the_null_device
 
-from imgbuild.store import Store
 from imgbuild_pod import layout
 
 pytestmark = [pytest.mark.engine, pytest.mark.full]
@@ -54,12 +52,9 @@ def image(engine, shipped_lock, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def with_the_null_device(image, home, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lent")
-    newest = max(home.glob("store-v1/results/null-device/*"), key=lambda file: file.stat().st_mtime)
-    with tarfile.open(Store(home).path(json.loads(newest.read_text()))) as tar:
-        tar.extractall(folder, filter="data")
+    volume = lending_the_null_device(home, tmp_path_factory.mktemp("lent"))
     variables = A40.environment("/mnt/null-device", 1)
-    return [f"--volume={folder}:/mnt", *(f"--env={n}={v}" for n, v in variables.items()), image]
+    return [volume, *(f"--env={n}={v}" for n, v in variables.items()), image]
 
 
 def run(*arguments):
