@@ -15,7 +15,8 @@ NO_COMPILERS = r"""
 for real in $(find /opt /usr -type f \( -name 'ptxas*' -o -name cicc -o -name 'cc1*' \) -perm -u+x)
 do
     mv $real $real.real
-    printf '#!/bin/sh\n[ "$*" = --version ] && exec $0.real "$@"\necho $0 >>/launched; exit 1' >$real
+    printf '#!/bin/sh\n[ "$*" = --version ] && exec $0.real "$@"\n' >$real
+    echo 'echo $0 >>/launched; exit 1' >>$real
     chmod +x $real
 done
 """

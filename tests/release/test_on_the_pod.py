@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -92,6 +93,16 @@ def test_a_pod_hides_its_key_from_the_checks_and_deletes_itself_in_the_end(
     timer.start(0, address)
     assert key_variable not in os.environ
     wait_for(lambda: not cloud.pods)
+
+
+def test_that_key_does_not_come_back_with_the_containers_variables():
+    check = "stages.command('a', 'echo ${RUNPOD_API_KEY:-hidden} $BATCH', 60)"
+    script = (
+        "from imgbuild_pod.checks import stages; from imgbuild_pod.rented import timer\n"
+        f"timer.start(600, None); {check}"
+    )
+    env = {"RUNPOD_POD_ID": "1", "RUNPOD_API_KEY": KEY, "BATCH": "16", "PYTHONPATH": ROOT / "builder"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env) == b"hidden 16\n"
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -122,7 +123,7 @@ def probe(
 
 
 def command(check_id: str, line: str, timeout: int) -> Check:
-    finished = execute(shell(line), timeout, env=container_environment())
+    finished = execute(shell(line), timeout, env=_as_on_a_pod({}))
     if finished.failure:
         return finished.as_failed_check(check_id, f"`{line}` {finished.failure}")
     return Check(check_id, "pass", f"`{line}` succeeded", finished.seconds)
@@ -130,7 +131,8 @@ def command(check_id: str, line: str, timeout: int) -> Check:
 
 def _as_on_a_pod(null: Mapping[str, str]) -> dict[str, str]:
     """What a command sees in a pod's shell. The null device's libraries come before the user's."""
-    env = container_environment()
+    # A rented pod has taken its provider's key out of this process's variables.
+    env = {name: value for name, value in container_environment().items() if name in os.environ}
     for name, value in null.items():
         env[name] = f"{value}:{env[name]}" if name.startswith("LD_") and env.get(name) else value
     return env
