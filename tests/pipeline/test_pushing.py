@@ -11,7 +11,7 @@ from imgbuild.progress import Progress
 from imgbuild.release.publisher import Publisher
 from imgbuild.remote.retry import RetryPolicy
 
-pytestmark = [pytest.mark.engine, pytest.mark.full]
+pytestmark = pytest.mark.engine
 
 
 def test_a_new_machine_builds_and_warms_nothing_that_the_registry_has(
@@ -45,6 +45,7 @@ def test_a_new_machine_builds_and_warms_nothing_that_the_registry_has(
     assert (changed.status, "warming" in changed.err) == (0, False)
 
 
+@pytest.mark.full
 def test_zstd_is_for_every_layer_and_the_manifest_is_still_found(workbench, registry, store):
     repository = f"{registry}/llm-{uuid.uuid4().hex[:8]}"
     workbench.matrix(f"""
