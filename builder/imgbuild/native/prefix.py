@@ -38,9 +38,9 @@ def require_ours(prefix: Path) -> None:
 
 
 def holds(prefix: Path, inputs: str) -> bool:
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         record = json.loads(_record(prefix).read_bytes())
-        return bool(record == {"version": VERSION, "inputs": inputs})
+        return bool(record["version"] == VERSION and record["inputs"] == inputs)
     return False
 
 

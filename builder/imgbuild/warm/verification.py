@@ -10,7 +10,7 @@ from imgbuild.runners.null_device import NullDevice
 from imgbuild.runners.stage import StageRequest
 from imgbuild.warm.targets import runner_for
 from imgbuild_pod.manifest import Manifest
-from imgbuild_pod.report import Check
+from imgbuild_pod.report import Check, passed
 
 
 def verify(
@@ -21,7 +21,7 @@ def verify(
     places: Sequence[Slot | None] = slots
     for slot in places or [None]:
         key = fingerprint(image.id, slot and (slot.device, slot.gpu_count, slot.null, null.code))
-        if not services.recall("verify", key, list[Check]):
+        if not passed(services.recall("verify", key, list[Check]) or []):
             runs = [run for run in manifest.compiling_runs if slot and slot.takes(run)]
             devices, count = ([slot.device], slot.gpu_count) if slot else ([], 0)
             request = StageRequest("verify", image, manifest, runs, devices, count)
