@@ -1,0 +1,48 @@
+# yaml-language-server: $schema=matrix.schema.json
+version: 1
+name: llm
+
+matrix:
+  python: [3.11]
+  cuda: [12.8]
+  torch: [2.9.1]
+  arch: [sm80, sm86, sm89, sm90]
+
+  include:
+    # Needs no GPU, account or GitHub: scripts/quickstart takes this one to a tag.
+    - python: 3.11
+      torch: 2.13.0
+      arch: cpu
+      flash_attn: false
+      workloads:
+        tinygpt:
+          source: ./examples/tinygpt
+          command: python train.py --steps 5
+
+    # A general fine-tuning stack. Later releases of these packages break on this torch.
+    - python: 3.11
+      cuda: 12.1
+      torch: 2.3.0
+      arch: sm80
+      alias: llm-py311-cu121
+      exclude_newer: 2024-06-01
+      packages: [torchvision, torchaudio, transformers, datasets, accelerate, trl, peft, deepspeed,
+                 bitsandbytes, wandb, einops, sentencepiece, protobuf]
+      flash_attn: 2.5.8
+      nvcc: true  # deepspeed compiles its ops on first use
+      workloads: {}
+
+gpus: [A100 SXM, A40, RTX 4090, H100 SXM]
+
+# Only what nanochat calls: 6 units of the 72.
+flash_attn:
+  version: 2.8.3
+  head_dims: [128]
+  dtypes: [bf16]
+  disable: [dropout, alibi, softcap]
+
+workloads:
+  nanochat:
+    source: https://github.com/karpathy/nanochat
+    ref: 92d63d4e8bb4df75c3b71618f31ddde2378b2bcd
+    depths: [12, 20]
