@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -75,18 +76,19 @@ def test_a_name_that_never_was_is_still_an_error():
         from imgbuild.release.patience import Impatience  # noqa: F401
 
 
-@pytest.mark.parametrize("name", ["nanochat_chats", "nanochat_data", "probes"])
-def test_a_moved_program_runs_by_its_old_name(name, project):
+def test_a_probe_runs_by_its_old_name(project):
+    manifest = project.write("manifest.json", a_manifest(imports=["packaging"]).to_json())
+    finished = python("-m", "imgbuild_pod.probes", "imports", manifest)
+    assert (finished.returncode, "imported packaging" in finished.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "command", ["imgbuild_pod.nanochat_data", "imgbuild_pod.nanochat_chats 64"]
+)
+def test_nanochats_data_is_made_by_the_old_commands(command, project):
     """Each runs as far as it can without the packages that an image has."""
-    manifest = project.write("manifest.json", a_manifest(imports=["json"]).to_json())
-    arguments = {"probes": ["imports", manifest], "nanochat_chats": [64]}.get(name, [])
-    old, new = (
-        python("-m", module, *arguments, HOME=str(project.folder))
-        for module in (f"imgbuild_pod.{name}", MOVED[f"imgbuild_pod.{name}"])
-    )
-    said = [(each.returncode, (each.stdout + each.stderr).splitlines()[-1]) for each in (old, new)]
-    assert said[0] == said[1]
-    assert "imgbuild_pod" not in said[0][1]
+    finished = python("-S", "-m", *command.split(), HOME=str(project.folder))
+    assert re.search(r"in main\n.*No module named '(nanochat|pyarrow)'", finished.stderr, re.DOTALL)
 
 
 def test_the_aliases_load_nothing_slow_at_the_start_of_python():
