@@ -14,6 +14,7 @@ from imgbuild_pod.manifest import Device, Manifest
 @dataclass(frozen=True)
 class EngineRunner:
     services: Services
+    gpus: tuple[str, ...] = ()  # to use these, and not the first of the right card
 
     def devices(self, image: Image, manifest: Manifest) -> list[Device]:
         match = self.services.hardware.match(manifest, image)
@@ -31,5 +32,5 @@ class EngineRunner:
             return run_in_container(self.services, request, None)
         device = request.devices[0]
         cards = self.services.hardware.match(request.manifest, request.image).gpus
-        slot = Slot(device, cards.get(device.name, ())[: request.gpu_count])
+        slot = Slot(device, self.gpus or cards.get(device.name, ())[: request.gpu_count])
         return run_in_container(self.services, request, slot)

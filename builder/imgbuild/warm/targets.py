@@ -49,7 +49,7 @@ def choose(cell: Cell, manifest: Manifest, here: Match, mode: Mode) -> Targets:
 
 
 def runner_for(slot: Slot | None, services: Services, null: StageRunner) -> StageRunner:
-    return null if slot and slot.null else EngineRunner(services)
+    return null if slot and slot.null else EngineRunner(services, slot.gpus if slot else ())
 
 
 def crowding(slot: Slot, memory: int) -> str | None:
