@@ -24,6 +24,7 @@ from support import ROOT, a_manifest
 
 import imgbuild
 import imgbuild_pod
+from imgbuild.errors import InputError
 from imgbuild.image import context
 from imgbuild.image.devices import Match, Slot
 from imgbuild.image.engine import Image
@@ -31,8 +32,9 @@ from imgbuild.image.forging import Forge
 from imgbuild.release import gate, reports
 from imgbuild.runners.null_device import NullDevice
 from imgbuild.standalone import smoke_image
+from imgbuild.warm.verification import verify
 from imgbuild_forge.null_device import NullCard
-from imgbuild_pod import layout, report
+from imgbuild_pod import gates, layout, report
 from imgbuild_pod.manifest import Device, Run
 from imgbuild_pod.report import Check
 
@@ -189,6 +191,14 @@ def test_a_failed_examination_says_why(shop):
     assert "imports: no numpy" in str(found.failure())
 
 
+def test_verify_uses_the_gpus_of_the_slot_that_it_is_given(shop):
+    slots = [Slot(CARD, ("GPU-7",))]
+    verify(
+        shop=shop, image=IMAGE, manifest=a_gpu_manifest(), slots=slots, null=NullDevice(shop, None)
+    )
+    assert shop.engine.asked["gpus"] == ("GPU-7",)
+
+
 def test_the_local_runner_tests_on_any_one_of_the_devices(shop):
     runner, manifest = LocalRunner(shop=shop), a_gpu_manifest()
     assert [device.name for device in runner.devices(IMAGE, manifest)] == ["Other", A40]
@@ -225,6 +235,19 @@ def test_a_users_own_runner_earns_a_pass(shop, tmp_path):
 def test_a_users_own_runner_can_refuse_one(shop, tmp_path, status):
     with pytest.raises(gate.GateError, match="own: as it was"):
         gate.smoke(shop, IMAGE, a_gpu_manifest(), OwnRunner(tmp_path / "log", status))
+
+
+def test_a_report_names_the_gate_that_an_old_runner_can_have_run(shop, tmp_path):
+    """The local runner lends an old image today's checks, and a user's own can't."""
+    manifest, found = a_gpu_manifest(gate=gates.FIRST), []
+    for runner in (OwnRunner(tmp_path / "log"), LocalRunner(shop)):
+        found += reports.read(gate.smoke(shop, IMAGE, manifest, runner).reports)
+    assert [each["gate"] for each in found] == [gates.FIRST, gates.CURRENT]
+
+
+def test_an_old_runner_earns_no_strict_pass(shop, tmp_path):
+    with pytest.raises(InputError, match="can't be told to be strict"):
+        gate.smoke(shop, IMAGE, a_gpu_manifest(), OwnRunner(tmp_path / "log"), strict=True)
 
 
 def test_smoke_image_takes_a_users_own_runner(shop, tmp_path, monkeypatch):

@@ -27,6 +27,7 @@ from imgbuild.release.publisher import Publisher
 from imgbuild.release.released import Release
 from imgbuild.remote.registry.cache import RegistryCache
 from imgbuild.remote.rental.ledger import Ledger, time_limit_of
+from imgbuild.runners.null_device import NullDevice
 from imgbuild.store import Store, gc_roots
 from imgbuild.warm import caches, verification
 from imgbuild_pod import report
@@ -68,6 +69,12 @@ def with_a_later_status(data):
 
 readable = pytest.mark.parametrize("change", [unchanged, with_later_fields])
 unreadable = pytest.mark.parametrize("change", [with_a_later_status])
+
+
+@pytest.fixture(autouse=True)
+def _the_gate_has_not_changed(monkeypatch):
+    """Or an old pass is not reused whatever it says, and how it was read can't be seen."""
+    monkeypatch.setattr(reports, "is_current", lambda _: True)
 
 
 @pytest.fixture
@@ -211,12 +218,14 @@ def verify(stored, old_store):
     image, manifest, device = quickstart(stored, old_store)
     services = Services(old_store, Progress())
     services.hardware = SimpleNamespace(match=run_again)
-    return verification.verify(services, image, manifest, [Slot(device)], None)
+    (file,) = stored.glob(f"{RESULTS}/verify/*")  # its key may change with what `verify` checks
+    services.recall = lambda stage, _, shape: old_store.recall(stage, file.stem, shape)
+    return verification.verify(services, image, manifest, [Slot(device)], NullDevice(None, None))
 
 
 @readable
 @pytest.mark.parametrize("stage", [smoke, verify])
-def test_a_stored_pass_is_reused(stored, old_store, stage):
+def test_a_stored_pass_is_read_as_one(stored, old_store, stage):
     assert stage(stored, old_store) is True
 
 

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from imgbuild.errors import CellError, InputError
 from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
 from imgbuild.image.services import Services
@@ -13,8 +14,22 @@ from imgbuild.runners.container import run_in_container
 from imgbuild.runners.engine import EngineRunner
 from imgbuild.runners.stage import Bill, StageRequest, StageResult, StageRunner
 from imgbuild_pod.manifest import Device, Manifest, Run
+from imgbuild_pod.report import Check
 
-Examination = StageResult
+
+@dataclass(frozen=True)
+class Examination:
+    checks: list[Check]
+    log: Path
+    # A user's own runner doesn't say. It can only have run the image's own checks.
+    gate: int | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return StageResult(self.checks, self.log).passed
+
+    def failure(self) -> CellError:
+        return StageResult(self.checks, self.log).failure()
 
 
 @dataclass(frozen=True)
@@ -61,7 +76,7 @@ def examine(
         stage, image, manifest, runs, devices, count, cache_to=cache_to, largest_batch=largest_batch
     )
     result = run_in_container(shop, request, slot, null_device)
-    return Examination(result.checks, result.log)
+    return Examination(result.checks, result.log, result.gate)
 
 
 def with_test(kind: Any) -> Any:
@@ -72,7 +87,7 @@ def with_test(kind: Any) -> Any:
 def taking_verdicts(make: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(make)
     def adapted(digest: str, manifest: Manifest, result: Any, *args: Any, **keywords: Any) -> Any:
-        result = _result(result) if hasattr(result, "examination") else result
+        result = _result(result, manifest) if hasattr(result, "examination") else result
         return make(digest, manifest, result, *args, **keywords)
 
     return adapted
@@ -104,7 +119,10 @@ class _OldRunner:
         self._test = runner.test
 
     def run(self, request: StageRequest) -> StageResult:
-        return _result(self._test(request.image, request.manifest, request.devices))
+        manifest = request.manifest
+        if request.strict and not manifest.strict:
+            raise InputError("a runner's `test` can't be told to be strict. Give it `run` instead.")
+        return _result(self._test(request.image, manifest, request.devices), manifest)
 
 
 def _test(
@@ -113,10 +131,11 @@ def _test(
     request = StageRequest("smoke", image, manifest, manifest.runs, devices, manifest.gpu_counts[0])
     result = self.run(request)
     assert result.device
-    examination = Examination(result.checks, result.log)
+    examination = Examination(result.checks, result.log, result.gate)
     return Verdict(result.device, result.gpu_count, examination, result.bill)
 
 
-def _result(verdict: Verdict) -> StageResult:
-    found = verdict.examination
-    return StageResult(found.checks, found.log, verdict.device, verdict.gpu_count, verdict.bill)
+def _result(verdict: Verdict, manifest: Manifest) -> StageResult:
+    found, where = verdict.examination, (verdict.device, verdict.gpu_count)
+    gate = manifest.gate if found.gate is None else found.gate
+    return StageResult(found.checks, found.log, *where, verdict.bill, gate)

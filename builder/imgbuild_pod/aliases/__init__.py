@@ -28,6 +28,14 @@ MODULES = {
 }
 
 NAMES = {
+    "imgbuild_pod.checks.trial": {
+        "COMPILED": "imgbuild_pod.checks.cache_files:COMPILED",
+        "LOSS": "imgbuild_pod.aliases.retired:LOSS",
+    },
+    "imgbuild_pod.checks.warming": {"pack": "imgbuild_pod.checks.cache_files:pack"},
+    "imgbuild_pod.startup.shells": {
+        "container_environment": "imgbuild_pod.system.environment:container_environment",
+    },
     "imgbuild_pod.volume.packs": {"write(shelf=)": "folder"},
 }
 
