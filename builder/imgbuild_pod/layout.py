@@ -8,6 +8,8 @@ SHIMS = "/opt/imgbuild/bin"  # on PATH before the environment's own programs
 MANIFEST = "/opt/imgbuild/manifest.json"
 SBOM = "/opt/imgbuild/sbom.cdx.json"
 CACHES = "/opt/imgbuild/cache"
+HUB_FILES = "/opt/imgbuild/hub"  # each under its hash, whether baked or lent
+HUB_SEAL = "sealed"  # a file among them, in a container that may have no others
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The folder that each names, below a cache.
 CACHE_VARIABLES = {

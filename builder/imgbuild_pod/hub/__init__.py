@@ -1,0 +1,1 @@
+"""Gives unchanged calls to the Hugging Face Hub the commits and files that were locked."""
