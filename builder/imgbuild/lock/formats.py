@@ -65,6 +65,23 @@ class Toolchain(Locked):
     packages: list[CondaPackage]
 
 
+class LockedHubFile(Locked):
+    path: str
+    size: int
+    sha256: Sha256
+
+
+class LockedRepo(Locked):
+    inputs: Sha256
+    repo: str
+    type: str
+    revision: str
+    commit: CommitId
+    trusted_publisher: bool = False
+    card: str | None = None
+    files: Annotated[list[LockedHubFile], Field(min_length=1)]
+
+
 class CellLock(Locked):
     """Each `inputs` is a fingerprint of the settings that a part was resolved from."""
 
@@ -80,6 +97,7 @@ class CellLock(Locked):
     flash_attn: Source | ReadyWheel | None = None
     toolchain: Toolchain | None = None
     sources: list[Source] = []
+    hub: list[LockedRepo] = []
 
     @property
     def toolchain_with_installer(self) -> list[CondaPackage]:
@@ -104,7 +122,7 @@ Lock = TypeVar("Lock", CellLock, BaseLock)
 
 def hashes_in(part: object) -> Iterator[str]:
     """Those of all the files that a lock names."""
-    if isinstance(part, LockedFile):
+    if isinstance(part, LockedFile | LockedHubFile):
         yield part.sha256
     elif isinstance(part, Locked | list):
         for inner in part if isinstance(part, list) else vars(part).values():
@@ -131,7 +149,8 @@ def write_lock(path: Path, lock: CellLock | BaseLock) -> None:
 
 
 def _unused(lock: CellLock | BaseLock) -> set[str]:
-    return {key for key in ("flash_attn", "toolchain", "sources") if not getattr(lock, key, None)}
+    optional = ("flash_attn", "toolchain", "sources", "hub")
+    return {key for key in optional if not getattr(lock, key, None)}
 
 
 def _layout(value: object, indent: str) -> str:

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.errors import InputError
 from imgbuild.files import fingerprint
-from imgbuild.lock import conda, flash_attn, resolution
+from imgbuild.lock import conda, flash_attn, hub, mounts, resolution
 from imgbuild.lock.dependencies import Needs, applies, read_needs
 from imgbuild.lock.formats import (
     CellLock,
@@ -26,8 +26,10 @@ from imgbuild.lock.network import without_login
 from imgbuild.lock.source_packages import SourcePackages
 from imgbuild.lock.sources import Sources
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, Plan, Workload
+from imgbuild.matrix.workloads import folder_of, is_url
 from imgbuild.progress import Progress
 from imgbuild.store import Store
+from imgbuild_pod.assets import Assets
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Locker:
             and lock.wheel_inputs == self._wheel_inputs(cell, lock.commits)
             and (lock.flash_attn and lock.flash_attn.inputs) == flash_attn.inputs(cell)
             and (lock.toolchain and lock.toolchain.inputs) == _toolchain_inputs(cell, lock.sources)
+            and hub.is_current(cell, lock)
         ):
             return lock
         return None
@@ -75,6 +78,7 @@ class Locker:
 
         # Cells that differ only in arch must get the same files, or they would share no layers.
         known = [old, *self._siblings] if old else self._siblings
+        repos = hub.lock(cell, known, self._store)  # first, as it is the likeliest to be refused
         same_wheels = next((k for k in known if k.wheel_inputs == wheel_inputs), None)
         same_python = next((k for k in known if k.conda_inputs == conda_inputs), None)
         resolved = same_wheels or self._resolve_wheels(cell, commits, old)
@@ -90,13 +94,24 @@ class Locker:
             flash_attn=self._flash_attn(cell, known),
             toolchain=_toolchain(cell, resolved.sources, known),
             sources=resolved.sources,
+            hub=repos,
         )
         write_lock(self.path(cell), lock)
         self._siblings.append(lock)
         return lock, False
 
     def archives(self, cell: Cell, lock: CellLock) -> dict[str, str]:
-        return {w.name: self._archive(w, lock.commits) for w in cell.workloads}
+        return {w.name: self._archive(cell, w, lock.commits) for w in cell.workloads}
+
+    def assets(self, cell: Cell, lock: CellLock) -> dict[str, Assets]:
+        """By workload, for those that have any. The mounts are then in the store."""
+        return {
+            w.name: Assets(
+                hub.repos(cell, w, lock), [mounts.pack(m, self._store) for m in w.mounts]
+            )
+            for w in cell.workloads
+            if w.hub or w.mounts
+        }
 
     def fetch_source(self, cell: Cell, lock: CellLock, source: Source, progress: Progress) -> None:
         asked = self._asked(cell, lock.commits) if source.commit else []
@@ -110,7 +125,14 @@ class Locker:
                 found.append(read_lock(path, CellLock))
         return [lock for lock in found if lock]
 
-    def _archive(self, workload: Workload, commits: dict[str, Commit]) -> str:
+    def _archive(self, cell: Cell, workload: Workload, commits: dict[str, Commit]) -> str:
+        """What goes into the image."""
+        if is_url(workload.source):
+            return self._whole_archive(workload, commits)
+        mounted = mounts.inside(cell, folder_of(workload.source, self._plan.file.parent))
+        return mounts.without(self._whole_archive(workload, commits), mounted, self._store)
+
+    def _whole_archive(self, workload: Workload, commits: dict[str, Commit]) -> str:
         return self._sources.archive(
             workload, commits[workload.name].commit if workload.ref else None
         )
@@ -128,7 +150,7 @@ class Locker:
         return next(same, None) or flash_attn.resolve(cell, inputs, self._store)
 
     def _needs(self, cell: Cell, workload: Workload, commits: dict[str, Commit]) -> Needs:
-        archive = self._store.path(self._archive(workload, commits))
+        archive = self._store.path(self._whole_archive(workload, commits))
         return read_needs(workload.name, archive, cell.stack)
 
     def _wheel_inputs(self, cell: Cell, commits: dict[str, Commit]) -> str:

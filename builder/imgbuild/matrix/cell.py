@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from imgbuild.matrix.assets import HubEntry, MountEntry
 from imgbuild_forge.null_device import NullCard
 from imgbuild_pod.manifest import Run
 from imgbuild_pod.trim import Trim
@@ -48,6 +49,8 @@ class Workload:
     runs: tuple[Run, ...]
     keep: tuple[str, ...] = ()  # patterns for files that are packed, whatever would leave them out
     notes: tuple[str, ...] = ()
+    hub: tuple[HubEntry, ...] = ()
+    mounts: tuple[MountEntry, ...] = ()
 
     @property
     def compiles(self) -> bool:
@@ -136,6 +139,10 @@ class Cell:
     @property
     def runs(self) -> list[Run]:
         return [run for workload in self.workloads for run in workload.runs]
+
+    @property
+    def bakes_hub_files(self) -> bool:
+        return any(entry.bake for workload in self.workloads for entry in workload.hub)
 
     @property
     def compiling_runs(self) -> list[Run]:

@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from imgbuild.matrix import flash_attn, requirements, simulation, workloads
+from imgbuild.matrix.assets import clash
 from imgbuild.matrix.cell import OLDEST_NVCC, Cell, FlashAttnBuild, FlashAttnWheel, Stack, Workload
 from imgbuild.matrix.compatibility import Compatibility
 from imgbuild.matrix.document import Document, Place
@@ -204,8 +205,11 @@ class CellMaker:
             if not self._document.lost(key):
                 self._document.complain(origin(layers, "workloads", name, key), message)
 
-        return tuple(
+        found = tuple(
             workloads.resolve(name, given, setting, self._folder, partial(complain, name))
             for name, given in settings.workloads.items()
             if given
         )
+        if overlap := clash(mount for workload in found for mount in workload.mounts):
+            complain(next(w.name for w in reversed(found) if w.mounts), "mounts", overlap)
+        return found

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from imgbuild.matrix import values as v
+from imgbuild.matrix.assets import HubEntry
 from imgbuild.matrix.closed import Closed
 from imgbuild.matrix.values import Many
 from imgbuild_pod.manifest import EAGER_FALLBACK, UNCACHED_GRAPHS
@@ -35,6 +36,8 @@ class WorkloadSettings(Closed):
     loss_pattern: v.LossPattern | None = None
     timeout: v.Count = 3600
     gpu_counts: GpuCounts = [1]
+    hub: Many[HubEntry] = []
+    mounts: v.Map[dict[v.Line, v.Line]] = {}
     train: v.Command | None = None
     compiles: v.Switch = True
     caches: Many[v.Line] = []

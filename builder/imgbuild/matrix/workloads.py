@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from imgbuild.matrix import cache_folders, long_runs
+from imgbuild.matrix.assets import mount_entries
 from imgbuild.matrix.cell import Workload
 from imgbuild.matrix.presets import PRESETS
 from imgbuild.matrix.workload_settings import Complain, Setting, WorkloadSettings
@@ -39,7 +40,9 @@ def resolve(
         complain("source", f"there is no folder {source}. It is looked for beside this file.")
     caches = _caches(name, given, complain)
     completed = tuple(_completed(run, given, caches) for run in runs)
-    return Workload(name, source or "", ref, completed, tuple(given.keep), _notes(name, given))
+    hub, mounts = tuple(given.hub), mount_entries(name, given.mounts, beside, complain)
+    keep, notes = tuple(given.keep), _notes(name, given)
+    return Workload(name, source or "", ref, completed, keep, notes, hub, mounts)
 
 
 def _check_keys(name: str, given: WorkloadSettings, complain: Complain) -> None:
