@@ -12,6 +12,7 @@ import os
 import sys
 
 from imgbuild_pod import layout, presets
+from imgbuild_pod.hub import clients
 from imgbuild_pod.inductor import counters
 from imgbuild_pod.system import defaults, processor
 from imgbuild_pod.system.mounts import Mounts
@@ -43,6 +44,7 @@ def install(manifest_path: str = layout.MANIFEST, caches: str = layout.CACHES) -
         counters.on_first_miss(lambda: _explain_the_miss(text))
     if counters.VARIABLE in os.environ:
         counters.report_to(os.environ[counters.VARIABLE])
+    clients.install(manifest.get("assets", {}).values())
     for install_preset in presets.having("install").values():
         install_preset()
     if layout.NULL_CARD in os.environ:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from imgbuild_pod import gates, layout, records
+from imgbuild_pod.assets import Assets
 
 VERSION = 1
 
@@ -107,6 +109,7 @@ class Manifest:
     archs: list[str] = field(default_factory=list)  # all that it serves, of which `arch` is tested
     strict: bool = False
     gate: int = gates.CURRENT  # the version of the checks that the image itself has
+    assets: dict[str, Assets] = field(default_factory=dict)  # by workload, for those that have any
 
     @property
     def compiling_runs(self) -> list[Run]:
@@ -120,6 +123,10 @@ class Manifest:
     def gpu_counts(self) -> list[int]:
         """The first is the one that the gate tests."""
         return sorted({run.gpu_count for run in self.runs}) or [1]
+
+    def assets_for(self, runs: Iterable[Run]) -> Assets:
+        names = dict.fromkeys(run.workload for run in runs)
+        return Assets.joined(self.assets[name] for name in names if name in self.assets)
 
     def as_warmed(self, run: Run, card: str | None) -> Run:
         """With the batch size that was found to fit that card."""
@@ -149,6 +156,7 @@ class Manifest:
         warm = [
             records.read(Warm, w, device=records.read(Device, w["device"])) for w in data["warm"]
         ]
+        data["assets"] = {name: Assets.from_dict(a) for name, a in data.get("assets", {}).items()}
         return records.read(cls, data, runs=runs, warm=warm, gate=data.get("gate", gates.FIRST))
 
 

@@ -18,6 +18,7 @@ from imgbuild.lock.download import fetch
 from imgbuild.lock.formats import CellLock, LockedFile
 from imgbuild.matrix.cell import Cell, FlashAttnBuild, Plan
 from imgbuild_forge import archives
+from imgbuild_pod.assets import Assets
 from imgbuild_pod.manifest import Manifest
 
 ENVIRONMENTS, CANDIDATES = OUR_NAMES = ("imgbuild-environment", "imgbuild-candidate")
@@ -88,9 +89,9 @@ class Builder:
     def environment(self) -> Built:
         return self._image("environment", self._environment)
 
-    def inputs(self, archives: dict[str, str]) -> str:
+    def inputs(self, archives: dict[str, str], assets: dict[str, Assets] | None = None) -> str:
         """One hash for all that decides the cell's image, known before anything is built."""
-        manifest = render.manifest(self.cell, self._lock, [], archives)
+        manifest = render.manifest(self.cell, self._lock, [], archives, assets)
         ours = self._workload_files(ImageParts("", [], archives, manifest)) | context.forge_code()
         if self.cell.null_cards:
             ours |= context.null_device_code()

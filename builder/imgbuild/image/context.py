@@ -19,6 +19,7 @@ from imgbuild.store import Store
 from imgbuild.templating import render
 from imgbuild_forge.order import WheelOrder
 from imgbuild_pod import layout
+from imgbuild_pod.assets import sizes
 from imgbuild_pod.manifest import Manifest
 
 SYSTEM_FILES = ("imgbuild", "profile.sh", "sshd.conf", "uv")
@@ -84,9 +85,11 @@ def workload_files(
     archives: dict[str, str],
     caches: dict[str, str],
 ) -> Files:
+    baked = sizes(manifest.assets_for(manifest.runs).baked)
     return {
         **_layer_script(),
         **under("built", stored(built)),
+        **{f"hub/{sha256}": Stored(sha256) for sha256 in baked},
         **pod_files(),
         **{f"workloads/{name}/files.tar": Stored(sha256) for name, sha256 in archives.items()},
         **{f"caches/{name}/files.tar": Stored(sha256) for name, sha256 in caches.items()},

@@ -103,7 +103,13 @@ class Container:
     @_answering()
     def unpack(self, archive: Path, folder: str) -> None:
         """Unlike a bind mount, this reaches an engine on another machine."""
-        self._handle.put_archive(folder, archive.read_bytes())
+        with archive.open("rb") as file:
+            self._handle.put_archive(folder, file)
+
+    @_answering()
+    def receive(self, archive: Iterator[bytes], folder: str) -> None:
+        """Unpack an archive while it is being made."""
+        self._handle.put_archive(folder, archive)
 
     def read(self, path: str) -> str | None:
         with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ from imgbuild.matrix.cell import Cell, FlashAttnBuild
 from imgbuild.matrix.presets import PRESETS
 from imgbuild.templating import render
 from imgbuild_pod import layout
+from imgbuild_pod.assets import Assets
 from imgbuild_pod.manifest import Manifest
 from imgbuild_pod.versions import kernels_cover, numbers
 
@@ -27,7 +28,11 @@ def dockerfile(cell: Cell, lock: CellLock) -> str:
 
 
 def manifest(
-    cell: Cell, lock: CellLock, built: list[LockedFile], archives: dict[str, str]
+    cell: Cell,
+    lock: CellLock,
+    built: list[LockedFile],
+    archives: dict[str, str],
+    assets: dict[str, Assets] | None = None,
 ) -> Manifest:
     stack = cell.stack
     return Manifest(
@@ -57,6 +62,7 @@ def manifest(
         archs=served_archs(cell, built),
         train_seconds=cell.train_seconds,
         strict=cell.strict,
+        assets=assets or {},
     )
 
 

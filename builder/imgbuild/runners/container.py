@@ -7,6 +7,7 @@ from pathlib import Path
 from imgbuild.image.devices import Slot
 from imgbuild.image.services import Services
 from imgbuild.runners import newer_checks
+from imgbuild.runners.lending import lend
 from imgbuild.runners.stage import StageRequest, StageResult
 from imgbuild_pod import layout, report
 from imgbuild_pod.checks.stages import time_limit
@@ -29,6 +30,7 @@ def run_in_container(
             with services.store.scratch() as scratch:
                 checks_tar = newer_checks.archive(manifest, scratch, services.store)
                 box.unpack(checks_tar, layout.site_packages(manifest.python))
+        lend(services, box, manifest.assets_for(request.runs))
         status = box.run(log.write, time_limit(manifest, request.runs))
         written = box.read(layout.REPORT)
         checks = report.load(written) if written else []

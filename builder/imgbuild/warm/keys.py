@@ -14,4 +14,4 @@ def setting_key(software: str, manifest: Manifest, slot: Slot, null: NullDevice)
 
 
 def run_key(setting: str, manifest: Manifest, run: Run) -> str:
-    return fingerprint(setting, manifest.sources[run.workload], run)
+    return fingerprint(setting, manifest.sources[run.workload], manifest.assets_for([run]), run)

@@ -12,6 +12,8 @@ _NETWORK = re.compile(
     r"|(could not|unable to|failed to) resolve|couldn't (connect to|reach) "
     r"|OfflineModeIsEnabled|LocalEntryNotFoundError"
 )
+_UNDECLARED = re.compile(r"imgbuild: (warming has no .* Name (?:\{repo: )?([^\s,}]+).*`hub:`)")
+_UNLOCKED = re.compile(r"EntryNotFoundError|does not appear to have a file named")
 _PACKAGE = re.compile(r"ModuleNotFoundError|No module named|ImportError: .*(install|requires)")
 _PROGRAM = re.compile(r": command not found$")
 _FILE = re.compile(r"FileNotFoundError|No such file or directory")
@@ -20,11 +22,16 @@ _FILE = re.compile(r"FileNotFoundError|No such file or directory")
 def what_it_lacked(lines: list[str]) -> str | None:
     """Judged by how it ended, since programs print errors that they then get over."""
     ending = _last_error(lines)
+    for refusal in filter(None, map(_UNDECLARED.search, lines)):
+        if refusal[2] in ending:
+            return f"It asked the Hub, but {refusal[1]}"
     if _NETWORK.search(ending):
         return (
             "It reached for the network, and warming has none. Name what it takes from the "
             "Hugging Face Hub under `hub:`, and lend it other files with `mounts:`"
         )
+    if _UNLOCKED.search(ending):
+        return "It lacks a file from the Hub. Name that under `files`, in its entry under `hub:`"
     if _PACKAGE.search(ending):
         return "It lacks a package. Add that to `packages`, or to its requirements.txt"
     if _PROGRAM.search(ending):
