@@ -81,6 +81,8 @@ class Pipeline:
         cell.gather(options.warm)
         if options.until == "tag" and not options.no_cache and cell.tag_what_was_released():
             return
+        if options.until in ("smoke", "tag"):
+            cell.require_a_way_to(options.runner)
         cell.build()
         yield "build"
         try:

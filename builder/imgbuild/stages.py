@@ -12,6 +12,7 @@ from imgbuild.image.devices import Slot
 from imgbuild.image.engine import Image
 from imgbuild.image.forging import Forge
 from imgbuild.image.services import Services
+from imgbuild.lock import hub
 from imgbuild.lock.formats import CellLock
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
@@ -21,12 +22,14 @@ from imgbuild.release import gate, reports
 from imgbuild.release.publisher import Publisher
 from imgbuild.release.tags import give_tags
 from imgbuild.runners.null_device import NullDevice
+from imgbuild.runners.rented import RentedRunner
 from imgbuild.runners.stage import GateRunner
 from imgbuild.store import gc_roots
 from imgbuild.warm import targets
 from imgbuild.warm.caches import describe, warm
 from imgbuild.warm.preflight import preflight
 from imgbuild.warm.verification import verify
+from imgbuild_pod.assets import Assets
 from imgbuild_pod.manifest import Manifest
 
 
@@ -55,6 +58,7 @@ class CellStages:
     _builder: Builder = field(init=False)
     _null: NullDevice = field(init=False)
     _archives: dict[str, str] = field(init=False)
+    _assets: dict[str, Assets] = field(init=False)
     _inputs: str = field(init=False)
     _release_key: str = field(init=False)
     # By `build`.
@@ -89,7 +93,8 @@ class CellStages:
         self._null = NullDevice(self.services, self._builder)
         with self._rooting("sources") as root:
             self._archives = self.locker.archives(self.cell, self._lock)
-            self._inputs = self._builder.inputs(self._archives)
+            self._assets = self.locker.assets(self.cell, self._lock)
+            self._inputs = self._builder.inputs(self._archives, self._assets)
             root.base_locks.add(self._builder.base.lock)
         for note in self.sources.notes(self.cell.workloads):  # a locked commit is packed only now
             self.outcome.note(note)
@@ -105,6 +110,11 @@ class CellStages:
             outcome.tags, stage.reused = self.publisher.tag(found, self.cell.tags)
         return True
 
+    def require_a_way_to(self, runner: GateRunner | None) -> None:
+        """What a rented pod could not be given is said before anything is built."""
+        if isinstance(runner, RentedRunner) and self.cell.is_gpu:
+            runner.pack(Assets.joined(self._assets.values()))
+
     def build(self) -> None:
         builder, cell, lock = self._builder, self.cell, self._lock
         with self.outcome.stage("build") as stage, self._rooting("build") as root:
@@ -112,7 +122,10 @@ class CellStages:
             root.images.add(environment.image.name)
             forged = Forge(self.services, builder, self.locker, cell, lock).wheels()
             wheels = [each.wheel for each in forged]
-            manifest = render.manifest(cell, lock, wheels, self._archives)
+            manifest = render.manifest(cell, lock, wheels, self._archives, self._assets)
+            hub.fetch(
+                manifest.assets_for(manifest.runs).hub, self.services.store, self.services.progress
+            )
             self._parts = ImageParts(self._inputs, wheels, self._archives, manifest)
             unbaked = builder.candidate(self._parts)
             root.images.add(unbaked.image.name)

@@ -7,6 +7,7 @@ import math
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
+from imgbuild.errors import InputError
 from imgbuild.remote.rental.terms import Terms
 from imgbuild_pod.commands.arguments import positive
 
@@ -34,6 +35,11 @@ def add_runner(parser: argparse.ArgumentParser) -> None:
         default = getattr(Terms, flag[2:].replace("-", "_"))
         said = f"{meaning} (default: {default:g})"
         group.add_argument(flag, type=kind, default=default, metavar=metavar, help=said)
+    group.add_argument(
+        "--send-hf-token",
+        action="store_true",
+        help="give the pod HF_TOKEN, which must be read-only, if a repository in `hub` needs it",
+    )
 
 
 def add_budget(parser: argparse._ActionsContainer) -> None:
@@ -49,8 +55,11 @@ def add_budget(parser: argparse._ActionsContainer) -> None:
 def make_runner(args: argparse.Namespace) -> GateRunner | None:
     """None for this machine. A missing key is refused now, before any work."""
     if args.runner == "local":
+        if args.send_hf_token:
+            raise InputError("--send-hf-token is for a rented host. Add --runner, or leave it out.")
         return None
     from imgbuild.progress import Progress
+    from imgbuild.remote.hub import read_only_token
     from imgbuild.remote.rental import providers
     from imgbuild.remote.retry import RetryPolicy
     from imgbuild.runners.rented import RentedRunner
@@ -59,8 +68,9 @@ def make_runner(args: argparse.Namespace) -> GateRunner | None:
     terms = Terms(**{field.name: getattr(args, field.name) for field in fields(Terms)})
     progress = Progress()
     provider = providers.BY_NAME[args.runner](RetryPolicy(progress, terms.retries))
+    hf_token = read_only_token() if args.send_hf_token else None
     progress.say(f"Renting on {provider.api.provider} can cost {terms}.")
-    return RentedRunner(provider, terms, Store.default())
+    return RentedRunner(provider, terms, Store.default(), hf_token)
 
 
 def _count(text: str) -> int:

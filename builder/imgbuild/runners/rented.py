@@ -1,5 +1,6 @@
 """The runner that rents a pod for each test."""
 
+import math
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,10 +18,12 @@ from imgbuild.remote.rental.lease import LeakError, Lease
 from imgbuild.remote.rental.ledger import Ledger, pod_name
 from imgbuild.remote.rental.provider import MachineSpec, Offer, PodOrder, Provider, TakenError
 from imgbuild.remote.rental.terms import Terms
+from imgbuild.runners import luggage
 from imgbuild.runners.stage import Bill, StageRequest, StageResult
 from imgbuild.runners.watch import watch
 from imgbuild.store import Store
 from imgbuild_pod import gates, layout
+from imgbuild_pod.assets import Assets
 from imgbuild_pod.manifest import Device, Manifest
 from imgbuild_pod.rented.messages import Result
 
@@ -37,20 +40,33 @@ class _Search:
     need: MachineSpec
     login: Login | None
     strict: bool
+    luggage: luggage.Luggage
     pods: list[str] = field(default_factory=list)
     seconds: float = 0
     dollars: float = 0
     bad_hosts: list[tuple[str | None, str]] = field(default_factory=list)
 
+    @property
+    def download_bytes(self) -> int:
+        return self.image.download_bytes + self.luggage.download_bytes
+
 
 class RentedRunner:
     """One for a whole command, since it keeps the budget."""
 
-    def __init__(self, provider: Provider, terms: Terms, store: Store) -> None:
+    def __init__(
+        self, provider: Provider, terms: Terms, store: Store, hf_token: str | None = None
+    ) -> None:
         self._provider, self._terms, self._store = provider, terms, store
         self._name, self._retry = provider.api.provider, provider.api.retry
         self._ledger = Ledger(store, self._name)
         self._left = terms.budget
+        self._hf_token = hf_token
+        if hf_token:
+            provider.api.keep_secret(hf_token)
+
+    def pack(self, assets: Assets) -> luggage.Luggage:
+        return luggage.pack(assets, self._store, self._hf_token)
 
     def devices(self, image: Image, manifest: Manifest) -> list[Device]:
         if manifest.compiling_runs:
@@ -77,8 +93,10 @@ class RentedRunner:
                 "strict one. Build it again, or test it on a machine with its card."
             )
         cards = [device.name for device in devices] if manifest.is_gpu else []
-        need = MachineSpec(cards, manifest.cuda, image.disk(SPARE_DISK), request.gpu_count)
-        search = _Search(image, manifest.cell, need, self._login_for(image), request.strict)
+        packed = self.pack(Assets.joined(manifest.assets.values()))
+        disk = image.disk(SPARE_DISK + math.ceil(packed.download_bytes / 1e9))
+        need = MachineSpec(cards, manifest.cuda, disk, request.gpu_count)
+        search = _Search(image, manifest.cell, need, self._login_for(image), request.strict, packed)
         while len(search.bad_hosts) < HOSTS:
             offer, result, log = self._rent_one(search)
             if not result.host_fault:
@@ -113,7 +131,7 @@ class RentedRunner:
         """Those within the terms, and why there are none if that is only for their price."""
 
         def most(offer: Offer) -> float:
-            return offer.cost(self._terms.seconds, search.image.download_bytes)
+            return offer.cost(self._terms.seconds, search.download_bytes)
 
         bad = {host for host, _ in search.bad_hosts if host}
         offers = sorted(
@@ -138,7 +156,9 @@ class RentedRunner:
         command += [f"--delete={self._provider.self_delete_url}"]
         command += [f"--card={offer.card}"] if search.need.cards else []
         command += ["--strict"] if search.strict else []
-        order = PodOrder(name, search.image.name, command, search.need, search.login)
+        order = PodOrder(
+            name, search.image.name, command, search.need, search.login, search.luggage.env
+        )
         lease = Lease(self._provider, self._ledger, offer, order)
         path = self._store.logs / search.cell / f"{name}.log"
         try:
@@ -151,7 +171,7 @@ class RentedRunner:
         finally:
             if lease.pod_id:
                 seconds = clock.now() - started
-                dollars = offer.cost(seconds, search.image.download_bytes)
+                dollars = offer.cost(seconds, search.download_bytes)
                 search.pods.append(lease.pod_id)
                 search.seconds += seconds
                 search.dollars += dollars

@@ -1,7 +1,7 @@
 """What imgbuild needs of a company that rents out GPUs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from imgbuild.remote.registry.names import Login
@@ -41,6 +41,7 @@ class PodOrder:
     command: list[str]
     need: MachineSpec
     login: Login | None
+    env: dict[str, str] = field(default_factory=dict, repr=False)  # it may hold a token
 
 
 @dataclass(frozen=True)

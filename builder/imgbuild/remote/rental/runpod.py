@@ -54,6 +54,7 @@ class RunPod:
             "cloud": "SECURE",
             "gpu": {"id": offer.id, "count": order.need.gpu_count, **driver},
             "registry": order.login and self.stored_login(order.name, order.login),
+            **({"env": order.env} if order.env else {}),
         }
         try:
             return str(self.api.call("POST", "/v2/pods", body, repeatable=False)["id"])

@@ -84,6 +84,7 @@ class Vast:
             "args": order.command,
             "disk": order.need.disk,
             "cancel_unavail": True,  # or a taken offer becomes a stopped instance, billed for disk
+            **({"env": order.env} if order.env else {}),
         }
         if login := order.login:
             self.api.keep_secret(login.password)

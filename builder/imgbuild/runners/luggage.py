@@ -1,0 +1,64 @@
+"""What a rented pod must be given to get its Hub files and mounts, and whether it can be."""
+
+from dataclasses import dataclass
+
+from imgbuild.errors import InputError
+from imgbuild.remote.hub import DeniedError, Hub
+from imgbuild.runners.lending import archive_of
+from imgbuild.store import Store
+from imgbuild_pod.assets import Assets, HubRepo, Mount, sizes
+from imgbuild_pod.rented.provisions import mount_variables
+
+MOST_MOUNTED = 16 * 1024  # bytes, compressed. No provider says how large an environment may be
+_WORTH_COMPRESSING = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Luggage:
+    env: dict[str, str]
+    download_bytes: int
+
+
+def pack(assets: Assets, store: Store, hf_token: str | None) -> Luggage:
+    """Raises, before anything is paid for, if the pod would lack something."""
+    env = _mounts(assets.mounts, store)
+    closed = [repo for repo in assets.unbaked if not _is_open(repo)]
+    for repo in closed:
+        if not hf_token:
+            raise InputError(
+                f"{repo.repo} is gated or private, so a rented host needs HF_TOKEN to fetch it. "
+                "Add --send-hf-token to give it a read-only one, or test on a card of your own."
+            )
+        _ask_for(repo, hf_token)
+    if closed and hf_token:
+        env["HF_TOKEN"] = hf_token
+    return Luggage(env, sum(sizes(assets.unbaked).values()))
+
+
+def _mounts(mounts: list[Mount], store: Store) -> dict[str, str]:
+    env: dict[str, str] = {}
+    for mount in mounts:
+        archive = archive_of(mount, store)
+        is_small = archive.stat().st_size <= _WORTH_COMPRESSING
+        env |= mount_variables(mount.sha256, archive.read_bytes()) if is_small else {}
+        if not is_small or sum(map(len, env.values())) * 3 / 4 > MOST_MOUNTED:
+            raise InputError(
+                f"a rented host can be sent {MOST_MOUNTED // 1024} KiB of mounts, compressed, and "
+                f"with `{mount.source}` there is more. Mount a smaller sample, or put it in a "
+                "dataset on the Hub and name that under `hub:`, or test on a card of your own."
+            )
+    return env
+
+
+def _is_open(repo: HubRepo) -> bool:
+    """Asked now, since a repository may have been gated after it was locked."""
+    try:
+        _ask_for(repo, token=False)
+    except DeniedError:
+        return False
+    return True
+
+
+def _ask_for(repo: HubRepo, token: str | bool) -> None:
+    largest = max(repo.files, key=lambda file: file.size)  # a README is open to all
+    Hub(repo.repo, repo.type, token).require_access(repo.commit, largest.path)
