@@ -1,0 +1,88 @@
+"""Fine-tunes a chat model with LoRA, on JSON lines of {"question", "answer"}."""
+
+import argparse
+
+import torch
+from datasets import load_dataset
+from peft import LoraConfig, get_peft_model
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PrinterCallback,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+    set_seed,
+)
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+IGNORED = -100  # the label that the loss leaves out
+
+
+class PrintLoss(TrainerCallback):
+    def on_log(self, args, state, control, logs=None, **_):
+        if "loss" in logs:
+            print(f"step {state.global_step} loss {logs['loss']:.4f}")
+
+
+def encode(row, tokenizer, length):
+    """Every example has one length, so that one graph serves every batch.
+
+    The padding comes last, where causal attention hides it without a mask.
+    """
+    chat = [
+        {"role": "system", "content": "Answer briefly."},
+        {"role": "user", "content": row["question"]},
+        {"role": "assistant", "content": row["answer"]},
+    ]
+    tokens = tokenizer(tokenizer.apply_chat_template(chat, tokenize=False))["input_ids"][:length]
+    padding = length - len(tokens)
+    return {
+        "input_ids": tokens + [tokenizer.pad_token_id] * padding,
+        "labels": tokens + [IGNORED] * padding,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--batch", type=int, default=2)
+    parser.add_argument("--length", type=int, default=64)
+    parser.add_argument("--data", default="/data/*.jsonl")
+    parser.add_argument("--out", default="adapter")
+    args = parser.parse_args()
+
+    set_seed(0)
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    lora = LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj", "v_proj"], lora_dropout=0.0)
+    rows = load_dataset("json", data_files=args.data, split="train")
+    examples = rows.map(
+        lambda row: encode(row, tokenizer, args.length), remove_columns=rows.column_names
+    )
+
+    trainer = Trainer(
+        model=get_peft_model(model, lora),
+        args=TrainingArguments(
+            output_dir=args.out,
+            max_steps=args.steps,
+            per_device_train_batch_size=args.batch,
+            dataloader_drop_last=True,  # a smaller last batch would be compiled again
+            learning_rate=2e-4,
+            bf16=torch.cuda.is_available(),
+            torch_compile=True,
+            logging_steps=1,
+            disable_tqdm=True,
+            report_to="none",
+            seed=0,
+        ),
+        train_dataset=examples,
+        callbacks=[PrintLoss],
+    )
+    trainer.remove_callback(PrinterCallback)  # or each loss is printed twice
+    trainer.train()
+    trainer.save_model()
+
+
+if __name__ == "__main__":
+    main()

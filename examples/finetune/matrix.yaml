@@ -1,0 +1,16 @@
+# A LoRA fine-tune with Trainer. The weights come from the Hub and the data from a mount, so neither
+# is in an image. On a pod, put your own data in /data and run `imgbuild train`.
+version: 1
+name: finetune
+matrix:
+  include:
+    - {python: 3.11, torch: 2.13.0, arch: cpu, alias: cpu}
+    - {python: 3.11, cuda: 13.0, torch: 2.11.0, arch: sm90, gpus: [H100 SXM], alias: h100}
+
+workloads:
+  finetune:
+    source: .
+    hub: [HuggingFaceTB/SmolLM2-135M-Instruct]
+    mounts: {./sample: /data}
+    command: python finetune.py --steps 3
+    train: python finetune.py --steps 1000
