@@ -126,6 +126,7 @@ class Pod:
     card: str = A40
     price: float = 0.4
     login: tuple | None = None
+    env: dict = field(default_factory=dict)
     state: str = "running"
     lines: list = field(default_factory=list)  # (source, text)
     container: str | None = None

@@ -93,6 +93,7 @@ class FakeRunPod(Cloud):
             image=body["image"],
             command=shlex.split(body["args"]),
             login=body["registry"] and logins[body["registry"]],
+            env=body.get("env", {}),
         )
         return 201, self.shown(pod)
 

@@ -78,7 +78,12 @@ class FakeVast(Cloud):
         assert body["runtype"] == "args"
         login = tuple(body.get("image_login", "").split()[1:4:2]) or None
         pod = self.start(
-            body["label"], card, image=body["image"], command=body["args"], login=login
+            body["label"],
+            card,
+            image=body["image"],
+            command=body["args"],
+            login=login,
+            env=body.get("env", {}),
         )
         return 200, {"success": True, "new_contract": int(pod.id)}
 

@@ -9,5 +9,6 @@ def pytest_configure():
     for provider in ("RUNPOD", "VAST"):
         os.environ[f"IMGBUILD_{provider}_API"] = NOWHERE
         os.environ.pop(f"{provider}_API_KEY", None)
-    for name in ("IMGBUILD_PULL_USER", "IMGBUILD_PULL_TOKEN", "CONTAINER_API_KEY"):
+    for name in ("IMGBUILD_PULL_USER", "IMGBUILD_PULL_TOKEN", "CONTAINER_API_KEY", "HF_TOKEN"):
         os.environ.pop(name, None)
+    os.environ["HF_TOKEN_PATH"] = os.path.join(os.path.dirname(__file__), "no-such-token")

@@ -6,6 +6,7 @@ import uuid
 import pytest
 from fake_cloud import KEY
 from fake_door import BASIC, Door
+from fake_hub import FakeHub
 from fake_runpod import FakeRunPod
 from fake_vast import FakeVast
 from releasing import FakeClock
@@ -41,6 +42,14 @@ def cloud(request, monkeypatch, store, own_home, capsys):
             fake.remove(pod_id)
     written = [path.read_bytes() for path in store.root.parent.rglob("*") if path.is_file()]
     assert "nobody-may-see" not in str([written, capsys.readouterr()])
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with FakeHub().serving() as fake:
+        monkeypatch.setenv("HF_ENDPOINT", fake.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf-home"))
+        yield fake
 
 
 @pytest.fixture

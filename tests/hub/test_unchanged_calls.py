@@ -1,0 +1,165 @@
+"""The real huggingface_hub and datasets, in a process that has the hook."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from imgbuild_pod import layout
+from imgbuild_pod.assets import Assets, sizes
+from imgbuild_pod.checks.lacks import what_it_lacked
+from imgbuild_pod.hub.addresses import Address
+from imgbuild_pod.hub.routing import Router
+from imgbuild_pod.hub.shelf import Shelf
+
+HOOK = """
+import json, sys
+from imgbuild_pod.hub import clients
+clients.install([json.loads(sys.argv[1])], sys.argv[2])
+"""
+READ = """
+from pathlib import Path
+from huggingface_hub import hf_hub_download, snapshot_download
+print(Path(hf_hub_download("you/model", "model.safetensors", %s)).read_text())
+"""
+LOAD = """
+import datasets
+datasets.config.USE_PARQUET_EXPORT = False  # that asks a host beside the Hub
+"""
+CARD = """\
+---
+configs:
+- config_name: default
+  data_files: [{split: train, path: data/train-*}, {split: test, path: data/test-*}]
+dataset_info:
+  features: [{name: text, dtype: string}]
+  splits: [{name: train, num_bytes: 1, num_examples: 3}, {name: test, num_examples: 1}]
+---
+"""
+
+
+def parquet(*texts):
+    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), file := io.BytesIO())
+    return file.getvalue()
+
+
+DATASET = {
+    "README.md": CARD,
+    "data/test-0.parquet": parquet("z"),
+    "data/train-0.parquet": parquet("a", "b"),
+    "data/train-1.parquet": parquet("c"),
+}
+
+
+@pytest.fixture
+def python(locked, store, hub, tmp_path):
+    """`where` is `warming`, a `pod` with nothing baked, or a pod with all `baked`."""
+
+    def run(where, entries, script, **env):
+        repos, shelf = locked(entries, fetch=True), tmp_path / where
+        shelf.mkdir(exist_ok=True)
+        for sha256 in sizes(repos) if where != "pod" else ():
+            store.copy_out(sha256, shelf / sha256)
+        if where == "warming":
+            (shelf / layout.HUB_SEAL).touch()
+        hub.requests.clear()
+        env = os.environ | {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_TELEMETRY": "1"} | env
+        env["PYTHONPATH"] = os.pathsep.join(sys.path)
+        command = [sys.executable, "-c", HOOK + script, json.dumps(asdict(Assets(repos))), shelf]
+        return subprocess.run(command, env=env, capture_output=True, text=True, cwd=tmp_path)
+
+    return run
+
+
+@pytest.fixture
+def moved(hub, locked):
+    """A model whose `main` has moved since it was locked."""
+    hub.push("you/model", {"config.json": "{}", "model.safetensors": "locked"})
+    locked("[you/model]")
+    hub.push("you/model", {"config.json": "{}", "model.safetensors": "moved"})
+
+
+@pytest.mark.parametrize("where", ["warming", "baked"])
+def test_files_that_are_here_need_no_hub_no_proxy_and_no_copy(python, moved, hub, tmp_path, where):
+    script = READ % "" + READ % "local_files_only=True" + READ % "cache_dir='other'"
+    script += "print(*sorted(p.name for p in Path(snapshot_download('you/model')).iterdir()))"
+    done = python(where, "[you/model]", script, http_proxy=hub.url, no_proxy="")
+    assert done.stdout == "locked\n" * 3 + "config.json model.safetensors\n", done.stderr
+    assert not hub.requests
+    (cached,) = tmp_path.glob("hf-home/hub/*/snapshots/*/model.safetensors")
+    assert cached.resolve().parent == tmp_path / where
+
+
+def test_a_pod_fetches_the_locked_commit_into_its_own_cache(python, moved, hub, tmp_path):
+    hub.push("you/model", {"model.safetensors": "asked for"}, ref="next")
+    script = READ % "" + READ % "revision='next'"
+    script += "print(Path(snapshot_download('you/model'), 'model.safetensors').read_text())\n"
+    script += "import os, requests\n"
+    script += "url = os.environ['HF_ENDPOINT'] + '/you/model/resolve/main/model.safetensors'\n"
+    script += "print(requests.get(url).text)"
+    done = python("pod", "[you/model]", script)
+    assert done.stdout.splitlines() == ["locked", "asked for", "locked", "locked"], done.stderr
+    assert "locked" in {file.read_text() for file in tmp_path.glob("hf-home/hub/*/blobs/*")}
+
+
+@pytest.mark.parametrize("where", ["warming", "pod"])
+def test_load_dataset_gets_the_locked_rows(python, hub, locked, where):
+    hub.push("you/data", DATASET, "dataset", ref="v2")
+    hub.push("you/plain", {"train.jsonl": '{"text": "d"}'}, "dataset")
+    entries = "[{repo: you/data, type: dataset, revision: v2}, {repo: you/plain, type: dataset}]"
+    locked(entries)
+    hub.push("you/plain", {"train.jsonl": '{"text": "moved"}'}, "dataset")
+    script = f"""{LOAD}
+for name in ("you/data", "you/plain"):
+    print(*datasets.load_dataset(name, split="train")["text"])
+"""
+    done = python(where, entries, script)
+    assert done.stdout == "a b c\nd\n", done.stderr
+    assert bool(hub.requests) == (where == "pod")
+
+
+def test_a_part_of_a_dataset_loads_though_its_card_promises_more(python, hub):
+    hub.push("you/data", DATASET, "dataset")
+    script = f"""{LOAD}
+print(*(row["text"] for row in datasets.load_dataset("you/data", split="train", streaming=True)))
+print(*datasets.load_dataset("you/data", split="train", data_files="data/train-0*")["text"])
+print(*datasets.load_dataset("you/data", split="train")["text"])
+"""
+    done = python("warming", "[{repo: you/data, type: dataset, files: 'train-0*'}]", script)
+    assert done.stdout == "a b\n" * 3, done.stderr
+
+
+def test_warming_names_the_entry_for_a_repository_that_was_not_declared(python, hub):
+    hub.push("you/data", {"train.jsonl": "{}"}, "dataset")
+    done = python("warming", "[]", f"{LOAD}datasets.load_dataset('you/data')")
+    assert done.returncode == 1
+    advice = what_it_lacked(done.stderr.splitlines())
+    assert "warming has no network" in advice
+    assert advice.endswith("Name {repo: you/data, type: dataset} under `hub:`")
+    assert not hub.requests
+
+
+def test_uploads_and_other_hosts_are_left_alone(locked, moved, hub, tmp_path):
+    route = Router(Shelf(locked("[you/model]"), str(tmp_path))).route
+    for method, url in [
+        ("POST", f"{hub.url}/api/models/you/model/commit/main"),
+        ("POST", f"{hub.url}/api/models/you/model/preupload/main"),
+        ("GET", f"{hub.url}/you/other/resolve/main/config.json"),
+        ("GET", f"{hub.url}/datasets/you/model/resolve/main/config.json"),
+        ("GET", f"{hub.url}0/you/model/resolve/main/config.json"),
+    ]:
+        assert route(method, url) == url
+
+
+@pytest.mark.parametrize("repo", ["gpt2", "you/tree"])
+@pytest.mark.parametrize("kind", ["model", "dataset"])
+@pytest.mark.parametrize("verb", ["resolve", "tree"])
+def test_an_address_survives_awkward_names(repo, kind, verb):
+    address = Address(kind, repo, verb, "refs/pr/1", "a b/é?#%.json")
+    assert Address.parse(str(address)) == address
