@@ -57,8 +57,8 @@ def main():
         print(f"{dtype}: rounding gives at most {rounding:.1e}, and {tolerance:.0e} is allowed")
         right = losses(dtype)
         for name, place in PLACES.items():
-            wrong = (e for e in ERRORS if gap(losses(dtype, place=place, error=e), right) > tolerance)
-            smallest = next(wrong, None)
+            gaps = ((e, gap(losses(dtype, place=place, error=e), right)) for e in ERRORS)
+            smallest = next((error for error, found in gaps if found > tolerance), None)
             print(f"  in {name}: {f'caught from {smallest:.2%}' if smallest else 'never caught'}")
 
 

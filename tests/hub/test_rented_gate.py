@@ -20,7 +20,7 @@ from imgbuild.runners.rented import RentedRunner
 from imgbuild_pod import layout
 from imgbuild_pod.assets import Assets
 from imgbuild_pod.manifest import Run
-from imgbuild_pod.rented import host, provisions
+from imgbuild_pod.rented import host, inputs
 from imgbuild_pod.rented.__main__ import examine
 from imgbuild_pod.rented.host import HostError
 
@@ -56,10 +56,10 @@ def on_the_pod(tmp_path, monkeypatch):
     def provide(assets, env):
         for name, value in env.items():
             monkeypatch.setenv(name, value)
-        provisions.provide(assets, str(tmp_path / "pod/hub"), str(tmp_path / "pod"))
+        inputs.provide(assets, str(tmp_path / "pod/hub"), str(tmp_path / "pod"))
         return tmp_path / "pod"
 
-    monkeypatch.setattr(provisions, "ATTEMPTS", 1)
+    monkeypatch.setattr(inputs, "ATTEMPTS", 1)
     return provide
 
 

@@ -15,8 +15,8 @@ from imgbuild_pod import layout
 from imgbuild_pod.assets import Assets, sizes
 from imgbuild_pod.checks.lacks import what_it_lacked
 from imgbuild_pod.hub.addresses import Address
+from imgbuild_pod.hub.local_repos import LocalRepos
 from imgbuild_pod.hub.routing import Router
-from imgbuild_pod.hub.shelf import Shelf
 
 HOOK = """
 import json, sys
@@ -62,16 +62,16 @@ def python(locked, store, hub, tmp_path):
     """`where` is `warming`, a `pod` with nothing baked, or a pod with all `baked`."""
 
     def run(where, entries, script, **env):
-        repos, shelf = locked(entries, fetch=True), tmp_path / where
-        shelf.mkdir(exist_ok=True)
+        repos, folder = locked(entries, fetch=True), tmp_path / where
+        folder.mkdir(exist_ok=True)
         for sha256 in sizes(repos) if where != "pod" else ():
-            store.copy_out(sha256, shelf / sha256)
+            store.copy_out(sha256, folder / sha256)
         if where == "warming":
-            (shelf / layout.HUB_SEAL).touch()
+            (folder / layout.HUB_SEAL).touch()
         hub.requests.clear()
         env = os.environ | {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_TELEMETRY": "1"} | env
         env["PYTHONPATH"] = os.pathsep.join(sys.path)
-        command = [sys.executable, "-c", HOOK + script, json.dumps(asdict(Assets(repos))), shelf]
+        command = [sys.executable, "-c", HOOK + script, json.dumps(asdict(Assets(repos))), folder]
         return subprocess.run(command, env=env, capture_output=True, text=True, cwd=tmp_path)
 
     return run
@@ -146,7 +146,7 @@ def test_warming_names_the_entry_for_a_repository_that_was_not_declared(python, 
 
 
 def test_uploads_and_other_hosts_are_left_alone(locked, moved, hub, tmp_path):
-    route = Router(Shelf(locked("[you/model]"), str(tmp_path))).route
+    route = Router(LocalRepos(locked("[you/model]"), str(tmp_path))).route
     for method, url in [
         ("POST", f"{hub.url}/api/models/you/model/commit/main"),
         ("POST", f"{hub.url}/api/models/you/model/preupload/main"),

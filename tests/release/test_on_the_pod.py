@@ -101,7 +101,12 @@ def test_that_key_does_not_come_back_with_the_containers_variables():
         "from imgbuild_pod.checks import stages; from imgbuild_pod.rented import timer\n"
         f"timer.start(600, None); {check}"
     )
-    env = {"RUNPOD_POD_ID": "1", "RUNPOD_API_KEY": KEY, "BATCH": "16", "PYTHONPATH": ROOT / "builder"}
+    env = {
+        "RUNPOD_POD_ID": "1",
+        "RUNPOD_API_KEY": KEY,
+        "BATCH": "16",
+        "PYTHONPATH": ROOT / "builder",
+    }
     assert subprocess.check_output([sys.executable, "-c", script], env=env) == b"hidden 16\n"
 
 

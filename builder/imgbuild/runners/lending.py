@@ -18,7 +18,7 @@ def lend(services: Services, container: Container, assets: Assets) -> None:
     store = services.store
     hub.fetch(assets.unbaked, store, services.progress)
     services.progress.tick("lending the container its files")
-    container.receive(_shelf(sizes(assets.unbaked), store), "/")
+    container.receive(_hub_archive(sizes(assets.unbaked), store), "/")
     for mount in assets.mounts:
         container.unpack(archive_of(mount, store), "/")
 
@@ -32,7 +32,7 @@ def archive_of(mount: Mount, store: Store) -> Path:
     return store.path(mount.sha256)
 
 
-def _shelf(files: dict[str, int], store: Store) -> Iterator[bytes]:
+def _hub_archive(files: dict[str, int], store: Store) -> Iterator[bytes]:
     """An archive that is made as it is sent, so that weights are neither held nor copied."""
     yield _header(layout.HUB_SEAL, 0)
     for sha256, size in files.items():

@@ -18,7 +18,7 @@ from imgbuild.remote.rental.lease import LeakError, Lease
 from imgbuild.remote.rental.ledger import Ledger, pod_name
 from imgbuild.remote.rental.provider import MachineSpec, Offer, PodOrder, Provider, TakenError
 from imgbuild.remote.rental.terms import Terms
-from imgbuild.runners import luggage
+from imgbuild.runners import pod_inputs
 from imgbuild.runners.stage import Bill, StageRequest, StageResult
 from imgbuild.runners.watch import watch
 from imgbuild.store import Store
@@ -40,7 +40,7 @@ class _Search:
     need: MachineSpec
     login: Login | None
     strict: bool
-    luggage: luggage.Luggage
+    inputs: pod_inputs.PodInputs
     pods: list[str] = field(default_factory=list)
     seconds: float = 0
     dollars: float = 0
@@ -48,7 +48,7 @@ class _Search:
 
     @property
     def download_bytes(self) -> int:
-        return self.image.download_bytes + self.luggage.download_bytes
+        return self.image.download_bytes + self.inputs.download_bytes
 
 
 class RentedRunner:
@@ -65,8 +65,8 @@ class RentedRunner:
         if hf_token:
             provider.api.keep_secret(hf_token)
 
-    def pack(self, assets: Assets) -> luggage.Luggage:
-        return luggage.pack(assets, self._store, self._hf_token)
+    def pack(self, assets: Assets) -> pod_inputs.PodInputs:
+        return pod_inputs.pack(assets, self._store, self._hf_token)
 
     def devices(self, image: Image, manifest: Manifest) -> list[Device]:
         if manifest.compiling_runs:
@@ -157,7 +157,7 @@ class RentedRunner:
         command += [f"--card={offer.card}"] if search.need.cards else []
         command += ["--strict"] if search.strict else []
         order = PodOrder(
-            name, search.image.name, command, search.need, search.login, search.luggage.env
+            name, search.image.name, command, search.need, search.login, search.inputs.env
         )
         lease = Lease(self._provider, self._ledger, offer, order)
         path = self._store.logs / search.cell / f"{name}.log"

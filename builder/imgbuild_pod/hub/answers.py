@@ -1,4 +1,4 @@
-"""What the Hub would say, if it held only the files on the shelf."""
+"""What the Hub would say, if it held only the files that are in this container."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 from imgbuild_pod.assets import CARD, HubRepo
 from imgbuild_pod.hub.addresses import MAIN, Address
-from imgbuild_pod.hub.shelf import Shelf
+from imgbuild_pod.hub.local_repos import LocalRepos
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,18 @@ class Answer:
     file: str | None = None  # in place of a document
 
 
-def answer(shelf: Shelf, url_path: str, fields: Mapping[str, Sequence[str]]) -> Answer:
+def answer(local: LocalRepos, url_path: str, fields: Mapping[str, Sequence[str]]) -> Answer:
     """`fields` are those of the query and of the form."""
     if owner := re.fullmatch(r"/api/organizations/([^/]+)/overview", url_path):
-        theirs = [repo for repo in shelf.present if repo.repo.startswith(f"{owner[1]}/")]
+        theirs = [repo for repo in local.present if repo.repo.startswith(f"{owner[1]}/")]
         trusted = any(repo.trusted_publisher for repo in theirs)
         return Answer(document={"name": owner[1], "trustedKernelPublisher": trusted})
     if not (asked := Address.parse(url_path)):
         return _not_found("NotFound", "imgbuild's copy of the Hub has only locked files")
-    if not (repo := shelf.here(asked)):
+    if not (repo := local.here(asked)):
         return _not_found("RepoNotFound", undeclared(asked))
     if asked.verb == "resolve":
-        return _file(shelf, repo, asked.path)
+        return _file(local, repo, asked.path)
     if asked.verb == "tree":
         recursive = [value.lower() for value in fields.get("recursive", ())] in (["true"], ["1"])
         return _tree(repo, asked.path.strip("/"), recursive)
@@ -48,7 +48,7 @@ def answer(shelf: Shelf, url_path: str, fields: Mapping[str, Sequence[str]]) -> 
                 "ref": f"refs/heads/{each.revision}",
                 "targetCommit": each.commit,
             }
-            for each in shelf.present
+            for each in local.present
             if (each.type, each.repo) == (repo.type, repo.repo)
         ]
         return Answer(document={"branches": branches, "converts": [], "tags": []})
@@ -63,7 +63,7 @@ def undeclared(asked: Address) -> str:
     return f"warming has no network, and neither has the gate. Name {entry} under `hub:`."
 
 
-def _file(shelf: Shelf, repo: HubRepo, path: str) -> Answer:
+def _file(local: LocalRepos, repo: HubRepo, path: str) -> Answer:
     if repo.card and path == CARD:
         etag = hashlib.sha256(repo.card.encode()).hexdigest()
         return Answer(200, json.loads(repo.card), {"X-Repo-Commit": repo.commit, "ETag": etag})
@@ -71,7 +71,7 @@ def _file(shelf: Shelf, repo: HubRepo, path: str) -> Answer:
     if not file:  # with no commit, or the client would remember that the real Hub lacks it too
         return _not_found("EntryNotFound", f"{path} is not locked. Name it under `files` in `hub:`")
     headers = {"X-Repo-Commit": repo.commit, "ETag": f'"{file.sha256}"'}
-    return Answer(headers=headers, file=shelf.path(file.sha256))
+    return Answer(headers=headers, file=local.path(file.sha256))
 
 
 def _tree(repo: HubRepo, folder: str, recursive: bool) -> Answer:

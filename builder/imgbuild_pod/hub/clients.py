@@ -34,10 +34,10 @@ def install(assets: Iterable[Mapping[str, Any]], folder: str = layout.HUB_FILES)
     @functools.lru_cache(maxsize=None)
     def router() -> Router:
         from imgbuild_pod.assets import HubRepo
+        from imgbuild_pod.hub.local_repos import LocalRepos
         from imgbuild_pod.hub.routing import Router
-        from imgbuild_pod.hub.shelf import Shelf
 
-        return Router(Shelf(list(map(HubRepo.from_dict, entries)), folder))
+        return Router(LocalRepos(list(map(HubRepo.from_dict, entries)), folder))
 
     def reroute(library: ModuleType, execute: Callable[[], None]) -> None:
         execute()
@@ -49,16 +49,16 @@ def install(assets: Iterable[Mapping[str, Any]], folder: str = layout.HUB_FILES)
         from imgbuild_pod.hub import cache_links
 
         execute()
-        if router().shelf.present:
+        if router().local.present:
             _keep_proxies_off_loopback()
             cache = getattr(constants, "HF_HUB_CACHE", None) or constants.HUGGINGFACE_HUB_CACHE
-            cache_links.make(router().shelf, cache)
+            cache_links.make(router().local, cache)
 
     def require_a_known_library(_: ModuleType, execute: Callable[[], None]) -> None:
         execute()
         if not _SENDERS.keys() & sys.modules.keys():
             fault = "imgbuild: this huggingface_hub is too new to be held to the locked commits."
-            if router().shelf.is_sealed:
+            if router().local.is_sealed:
                 raise RuntimeError(f"{fault} Name an older one under `packages`.")
             print(fault, file=sys.stderr)
 

@@ -8,17 +8,17 @@ from dataclasses import replace
 
 from imgbuild_pod.hub import addresses, answers, server
 from imgbuild_pod.hub.addresses import Address
-from imgbuild_pod.hub.shelf import Shelf
+from imgbuild_pod.hub.local_repos import LocalRepos
 
 
 class Router:
-    def __init__(self, shelf: Shelf) -> None:
-        self.shelf = shelf
+    def __init__(self, local: LocalRepos) -> None:
+        self.local = local
         self._servers: dict[int, str] = {}  # by process, since a thread doesn't survive a fork
         self._said: set[str] = set()
 
     def route(self, method: str, url: str) -> str:
-        """To the shelf if it has the files or is sealed. Otherwise to the locked commit, if any."""
+        """Here, if the files are or nothing else may be had. Otherwise to the locked commit."""
         hubs = (addresses.endpoint(), addresses.PUBLIC_HUB)
         hub = next((hub for hub in hubs if url.startswith(f"{hub}/")), None)
         if not hub:
@@ -27,29 +27,29 @@ class Router:
         asked = Address.parse(path)
         if asked and method not in ("GET", "HEAD") and asked.verb != "paths-info":
             asked = None
-        if self._is_for_the_shelf(asked, path):
+        if self._is_answered_here(asked, path):
             return f"{self._server()}{path}{mark}{query}"
-        if asked and asked.has_revision and (repo := self.shelf.locked(asked)):
+        if asked and asked.has_revision and (repo := self.local.locked(asked)):
             return f"{hub}{replace(asked, revision=repo.commit)}{mark}{query}"
         return url
 
     def is_local(self, url: str) -> bool:
         return any(url.startswith(f"{address}/") for address in self._servers.values())
 
-    def _is_for_the_shelf(self, asked: Address | None, path: str) -> bool:
+    def _is_answered_here(self, asked: Address | None, path: str) -> bool:
         if not asked:
-            owners = (r.repo.partition("/")[0] for r in self.shelf.present if r.type == "kernel")
+            owners = (r.repo.partition("/")[0] for r in self.local.present if r.type == "kernel")
             overviews = (f"/api/organizations/{owner}/overview" for owner in owners)
-            return self.shelf.is_sealed or path in overviews
-        if self.shelf.here(asked):
+            return self.local.is_sealed or path in overviews
+        if self.local.here(asked):
             return True
         # Libraries replace the Hub's own words with theirs, so it is said here too.
-        if self.shelf.is_sealed and (advice := answers.undeclared(asked)) not in self._said:
+        if self.local.is_sealed and (advice := answers.undeclared(asked)) not in self._said:
             self._said.add(advice)
             print(f"imgbuild: {advice}", file=sys.stderr, flush=True)
-        return self.shelf.is_sealed
+        return self.local.is_sealed
 
     def _server(self) -> str:
         if os.getpid() not in self._servers:
-            self._servers[os.getpid()] = server.start(self.shelf)
+            self._servers[os.getpid()] = server.start(self.local)
         return self._servers[os.getpid()]

@@ -1,4 +1,4 @@
-"""Serves the shelf on loopback, from a thread of the process that asks for it."""
+"""Serves the local repositories on loopback, from a thread of the process that asks for it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs
 
 from imgbuild_pod.hub.answers import answer
-from imgbuild_pod.hub.shelf import Shelf
+from imgbuild_pod.hub.local_repos import LocalRepos
 
 HOST = "127.0.0.1"
 
@@ -20,13 +20,13 @@ HOST = "127.0.0.1"
 class _Server(socketserver.ThreadingTCPServer):  # HTTPServer would ask DNS for its own name
     daemon_threads = True
     request_queue_size = 128
-    shelf: Shelf
+    local: LocalRepos
 
 
-def start(shelf: Shelf) -> str:
+def start(local: LocalRepos) -> str:
     """Its address. It lasts as long as the process."""
     server = _Server((HOST, 0), _Handler)
-    server.shelf = shelf
+    server.local = local
     threading.Thread(target=server.serve_forever, name="imgbuild-hub", daemon=True).start()
     return f"http://{HOST}:{server.server_address[1]}"
 
@@ -37,7 +37,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode("latin-1")
-        found = answer(self.server.shelf, path, parse_qs(f"{query}&{form}"))
+        found = answer(self.server.local, path, parse_qs(f"{query}&{form}"))
         with contextlib.suppress(ConnectionError):  # a reader that has seen enough hangs up
             if found.file:
                 self._send_file(found.file, found.headers)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from imgbuild_pod.checks import stages
 from imgbuild_pod.manifest import Manifest, this_image
-from imgbuild_pod.rented import host, messages, provisions, timer
+from imgbuild_pod.rented import host, inputs, messages, timer
 
 REPEAT = 30
 
@@ -36,7 +36,7 @@ def main() -> None:
 def examine(manifest: Manifest, card: str | None) -> messages.Result:
     try:
         device = host.find_device(manifest, card)
-        provisions.provide(manifest.assets_for(manifest.runs))
+        inputs.provide(manifest.assets_for(manifest.runs))
     except host.HostError as error:
         return messages.Result(host_fault=str(error))
     checks = []

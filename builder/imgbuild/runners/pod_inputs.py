@@ -7,19 +7,19 @@ from imgbuild.remote.hub import DeniedError, Hub
 from imgbuild.runners.lending import archive_of
 from imgbuild.store import Store
 from imgbuild_pod.assets import Assets, HubRepo, Mount, sizes
-from imgbuild_pod.rented.provisions import mount_variables
+from imgbuild_pod.rented.inputs import mount_variables
 
 MOST_MOUNTED = 16 * 1024  # bytes, compressed. No provider says how large an environment may be
 _WORTH_COMPRESSING = 16 * 2**20
 
 
 @dataclass(frozen=True)
-class Luggage:
+class PodInputs:
     env: dict[str, str]
     download_bytes: int
 
 
-def pack(assets: Assets, store: Store, hf_token: str | None) -> Luggage:
+def pack(assets: Assets, store: Store, hf_token: str | None) -> PodInputs:
     """Raises, before anything is paid for, if the pod would lack something."""
     env = _mounts(assets.mounts, store)
     closed = [repo for repo in assets.unbaked if not _is_open(repo)]
@@ -32,7 +32,7 @@ def pack(assets: Assets, store: Store, hf_token: str | None) -> Luggage:
         _ask_for(repo, hf_token)
     if closed and hf_token:
         env["HF_TOKEN"] = hf_token
-    return Luggage(env, sum(sizes(assets.unbaked).values()))
+    return PodInputs(env, sum(sizes(assets.unbaked).values()))
 
 
 def _mounts(mounts: list[Mount], store: Store) -> dict[str, str]:

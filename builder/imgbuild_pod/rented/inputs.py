@@ -23,7 +23,7 @@ from imgbuild_pod.assets import Assets, HubFile, Mount
 from imgbuild_pod.hub.addresses import Address, endpoint
 from imgbuild_pod.rented.host import HostError
 
-ATTEMPTS, AT_ONCE, PATIENCE = 3, 4, 60
+ATTEMPTS, AT_ONCE, TIMEOUT = 3, 4, 60
 _PIECE = 4000  # characters to a variable
 
 
@@ -92,7 +92,7 @@ def _download(url: str, target: Path, token: str | None) -> str:
         headers["Authorization"] = f"Bearer {token}"
     request = urllib.request.Request(url, headers=headers)
     opener = urllib.request.build_opener(_TokenStaysWithTheHub)
-    with opener.open(request, timeout=PATIENCE) as response, target.open("wb") as out:
+    with opener.open(request, timeout=TIMEOUT) as response, target.open("wb") as out:
         while chunk := response.read(1 << 20):
             digest.update(chunk)
             out.write(chunk)

@@ -11,7 +11,7 @@ from imgbuild_pod.assets import HubRepo
 from imgbuild_pod.hub.addresses import MAIN, Address
 
 
-class Shelf:
+class LocalRepos:
     def __init__(self, locked: Sequence[HubRepo], folder: str = layout.HUB_FILES) -> None:
         self._locked, self._folder = locked, folder
         # In warming and the gate, where nothing else may be had.
