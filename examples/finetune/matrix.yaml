@@ -7,6 +7,9 @@ matrix:
     - {python: 3.11, torch: 2.13.0, arch: cpu, alias: cpu}
     - {python: 3.11, cuda: 13.0, torch: 2.11.0, arch: sm90, gpus: [H100 SXM], alias: h100}
 
+# On a GPU, transformers would also fetch kernels from the Hub, which `hub` would have to name.
+env: {USE_HUB_KERNELS: "0"}
+
 workloads:
   finetune:
     source: .

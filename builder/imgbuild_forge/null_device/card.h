@@ -23,5 +23,9 @@ extern __thread int current_device;
 void *new_handle(void);
 #define GIVES_A_HANDLE(name) int name(void **out) { *out = new_handle(); return SUCCESS; }
 
+// For cudaPointerGetAttributes, which says whose memory an address is in.
+void list_device_memory(const char *start, size_t size);
+void unlist_memory(const char *start);
+
 // Copies what is small enough to be a length, an index or a loss. Weights would only fill RAM.
 void copy_if_small(void *to, const void *from, size_t size);

@@ -72,16 +72,3 @@ int cublasLtMatmulAlgoGetHeuristic(
     *found = 1;
     return SUCCESS;
 }
-
-// NVML, which is this same library under another name.
-enum { NVML_NOT_SUPPORTED = 3 };
-
-int nvmlInit(void) { return SUCCESS; }
-int nvmlInit_v2(void) { return SUCCESS; }
-int nvmlDeviceGetCount_v2(int *out) { *out = card.count; return SUCCESS; }
-int nvmlSystemGetCudaDriverVersion_v2(int *out) { return cudaDriverGetVersion(out); }
-int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, void **out) { *out = &card; return SUCCESS; }
-int nvmlDeviceGetComputeRunningProcesses(void *device, int *count) { *count = 0; return SUCCESS; }
-int nvmlDeviceGetGpuFabricInfoV(void) { return SUCCESS; }
-int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return NVML_NOT_SUPPORTED; }
-int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return NVML_NOT_SUPPORTED; }

@@ -41,6 +41,7 @@ int cudaMalloc(void **out, size_t size) {
     char *start = addresses(PAGE + size);
     *(struct claim *)start = claim;
     *out = start + PAGE;
+    list_device_memory(*out, size);
     return SUCCESS;
 }
 
@@ -48,6 +49,7 @@ int cudaFree(char *block) {
     if (!block) return SUCCESS;
     struct claim claim = *(struct claim *)(block - PAGE);
     give_back(claim);
+    unlist_memory(block);
     munmap(block - PAGE, PAGE + claim.size);
     return SUCCESS;
 }
@@ -57,7 +59,11 @@ int cudaFreeAsync(void *block) { return cudaFree(block); }
 
 // With expandable segments, torch reserves addresses first, and claims memory piece by piece.
 int cuMemGetAllocationGranularity(size_t *out) { *out = GRANULE; return SUCCESS; }
-int cuMemAddressReserve(void **out, size_t size) { *out = addresses(size); return SUCCESS; }
+
+int cuMemAddressReserve(void **out, size_t size) {
+    list_device_memory(*out = addresses(size), size);
+    return SUCCESS;
+}
 
 int cuMemCreate(struct claim **out, size_t size) {
     struct claim claim = {current_device, size};

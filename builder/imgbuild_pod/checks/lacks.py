@@ -13,6 +13,8 @@ _NETWORK = re.compile(
     r"|OfflineModeIsEnabled|LocalEntryNotFoundError"
 )
 _UNDECLARED = re.compile(r"imgbuild: (warming has no .* Name (?:\{repo: )?([^\s,}]+).*`hub:`)")
+# How `kernels` puts it when it can't ask the Hub about one.
+_KERNEL = re.compile(r"Kernel repository '(\S+)' is not from a trusted publisher")
 _UNLOCKED = re.compile(r"EntryNotFoundError|does not appear to have a file named")
 _PACKAGE = re.compile(r"ModuleNotFoundError|No module named|ImportError: .*(install|requires)")
 _PROGRAM = re.compile(r": command not found$")
@@ -29,6 +31,12 @@ def what_it_lacked(lines: list[str]) -> str | None:
         return (
             "It reached for the network, and warming has none. Name what it takes from the "
             "Hugging Face Hub under `hub:`, and lend it other files with `mounts:`"
+        )
+    if kernel := _KERNEL.search(ending):
+        return (
+            "It asked the Hub for a kernel, as transformers does on a GPU, and warming has no "
+            f"network. Name {{repo: {kernel[1]}, type: kernel}} under `hub:`, or do without such "
+            'kernels, by `env: {USE_HUB_KERNELS: "0"}`'
         )
     if _UNLOCKED.search(ending):
         return "It lacks a file from the Hub. Name that under `files`, in its entry under `hub:`"

@@ -71,3 +71,9 @@ def test_compilation_is_off(tmp_path):
 def test_a_reach_for_the_network_is_told_which_keys_to_use(ending):
     said = what_it_lacked(ending.splitlines())
     assert all(words in said for words in ("warming has none", "`hub:`", "`mounts:`"))
+
+
+def test_a_kernel_that_transformers_wants_from_the_hub_is_named():
+    said = what_it_lacked(["ValueError: Kernel repository 'a/b' is not from a trusted publisher."])
+    assert "{repo: a/b, type: kernel}" in said
+    assert "USE_HUB_KERNELS" in said
