@@ -7,17 +7,43 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from typing import cast
 
 from imgbuild_pod.errors import InputError
+
+_GZIP = b"\x1f\x8b"
+_XZ = b"\xfd7zXZ\0"
 
 
 @contextlib.contextmanager
 def open_bytes(path: str) -> Iterator[io.BufferedReader | gzip.GzipFile]:
-    """Gzipped or not, whatever it is called."""
+    """Plain, gzip or xz, whatever it is called."""
+    with _reading(path), open(path, "rb") as file, unpacked(file, path) as content:
+        yield content
+
+
+@contextlib.contextmanager
+def unpacked(file: io.BufferedReader, name: str) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    """The same for a stream that is already open."""
+    with _reading(name):
+        start = file.peek(len(_XZ))
+        if not start.startswith(_XZ):
+            yield gzip.GzipFile(fileobj=file) if start.startswith(_GZIP) else file
+            return
+        try:
+            import lzma
+        except ImportError:
+            raise OSError("this Python was built without xz. Pipe it through xzcat") from None
+        with _reading(name, lzma.LZMAError), lzma.LZMAFile(file) as content:
+            yield cast("io.BufferedReader", content)
+
+
+@contextlib.contextmanager
+def _reading(name: str, *others: type[Exception]) -> Iterator[None]:
+    failures = (OSError, EOFError, zlib.error, UnicodeError, *others)
     try:
-        with open(path, "rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        yield
+    except failures as error:
         raise InputError(
-            f"{path} can't be read: {getattr(error, 'strerror', None) or error}."
+            f"{name} can't be read: {getattr(error, 'strerror', None) or error}."
         ) from None
