@@ -1,1 +1,1 @@
-"""From a log to the root cause of its failure. The rules are data, in rules.ini."""
+"""From a log to the root cause of its failure. The rules are data, in families/."""

@@ -1,4 +1,4 @@
-"""Reads rules.ini, and each preset's."""
+"""Reads the rules in families/, and each preset's. docs/explain.md describes their keys."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from imgbuild_pod.explain import signals
+
 KINDS = ("cause", "symptom", "warning")
+FAULTS = ("host", "image", "code", "unclear")
 
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _NOT_LETTERS = bytes(set(range(256)) - set(string.ascii_letters.encode() + b"\n"))
@@ -26,6 +29,33 @@ def letters(text: bytes) -> bytes:
     )
 
 
+@dataclass(frozen=True)
+class Condition:
+    """What a lower-cased line must have and lack, and what it or the few above it must have."""
+
+    when: re.Pattern[bytes] | None = None
+    unless: re.Pattern[bytes] | None = None
+    after: re.Pattern[bytes] | None = None
+
+    def holds(self, line: bytes, above: bytes) -> bool:
+        return (
+            (not self.when or bool(self.when.search(line)))
+            and not (self.unless and self.unless.search(line))
+            and (not self.after or bool(self.after.search(above + line)))
+        )
+
+
+@dataclass(frozen=True)
+class Case:
+    """Advice that replaces a rule's own, where the log says more."""
+
+    name: str
+    condition: Condition
+    cause: str
+    fix: str
+    fault: str
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     code: str
@@ -35,27 +65,66 @@ class Rule:
     hidden_by: tuple[str, ...]
     cause: str
     fix: str
+    fault: str = "unclear"
+    condition: Condition = Condition()
+    cases: tuple[Case, ...] = ()
+    signal_reports: tuple[tuple[bytes, re.Pattern[bytes]], ...] = ()
+
+    def is_in(self, line: str) -> bool:
+        """Whether this line alone has the rule's message."""
+        text = line.encode()
+        if any(pattern.search(text.lower()) for _, pattern in self.signal_reports):
+            return True
+        if self.patterns:
+            return any(pattern.search(text.lower()) for pattern in self.patterns)
+        return any(map(letters(text).__contains__, self.phrases))
 
 
 @lru_cache
 def rules() -> list[Rule]:
     file = configparser.ConfigParser(interpolation=None)
     here = Path(__file__).parent
-    for path in (here / "rules.ini", *sorted(here.parent.glob("presets/*/rules.ini"))):
+    presets = here.parent.glob("presets/*/rules.ini")
+    for path in (*sorted(here.glob("families/*.ini")), *sorted(presets)):
         file.read_string(path.read_text(encoding="utf-8"))
-    return [
-        Rule(
-            code=code,
-            kind=rule.get("kind", "cause"),
-            phrases=tuple(letters(rule["phrases"].encode()).split()),
-            patterns=tuple(
-                re.compile(line.encode(), re.MULTILINE)
-                for line in rule.get("patterns", "").splitlines()
-            ),
-            hidden_by=tuple(rule.get("hidden_by", "").split()),
-            cause=" ".join(rule["cause"].split()),
-            fix=" ".join(rule["fix"].split()),
-        )
-        for code, rule in file.items()
-        if code != file.default_section
-    ]
+    return [_rule(file[code]) for code in file.sections() if ":" not in code]
+
+
+def _rule(rule: configparser.SectionProxy) -> Rule:
+    cases = [case for name, case in rule.parser.items() if name.startswith(f"{rule.name}:")]
+    reports = signals.reports(rule["signal"]) if "signal" in rule else []
+    return Rule(
+        code=rule.name,
+        kind=rule.get("kind", "cause"),
+        phrases=tuple(letters(rule.get("phrases", "").encode()).split()),
+        patterns=tuple(map(_pattern, rule.get("patterns", "").splitlines())),
+        hidden_by=tuple(rule.get("hidden_by", "").split()),
+        cause=_sentences(rule["cause"]),
+        fix=_sentences(rule["fix"]),
+        fault=rule["fault"],
+        condition=_condition(rule),
+        cases=tuple(
+            Case(
+                name=case.name,
+                condition=_condition(case),
+                cause=_sentences(case.get("cause", rule["cause"])),
+                fix=_sentences(case["fix"]),
+                fault=case.get("fault", rule["fault"]),
+            )
+            for case in cases
+        ),
+        signal_reports=tuple((letters(p.encode()), _pattern(pattern)) for p, pattern in reports),
+    )
+
+
+def _condition(section: configparser.SectionProxy) -> Condition:
+    keys = [key for key in ("when", "unless", "after") if key in section]
+    return Condition(**{key: _pattern(section[key].replace("\n", "|")) for key in keys})
+
+
+def _pattern(text: str) -> re.Pattern[bytes]:
+    return re.compile(text.encode(), re.MULTILINE)
+
+
+def _sentences(text: str) -> str:
+    return " ".join(text.split())

@@ -1,25 +1,20 @@
-"""Finds the first line that each rule matches, a piece of the log at a time."""
+"""Reads a log once, and says what it shows."""
 
 from __future__ import annotations
 
-import bisect
-import codecs
-import itertools
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import IO, cast
 
-from imgbuild_pod.explain.rules import KINDS, Rule, letters, rules
-from imgbuild_pod.explain.sieve import Sieve
+from imgbuild_pod.explain.first_exception import FirstException
+from imgbuild_pod.explain.piece import Piece
+from imgbuild_pod.explain.rules import KINDS, Rule, rules
+from imgbuild_pod.explain.saved import SavedLog
+from imgbuild_pod.explain.tracebacks import Raised
 from imgbuild_pod.system.opening import open_bytes
 
 PIECE = 1 << 20
 OVERLAP = 4096  # enough for any wrapped message that straddles two pieces
-
-_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
-_OUR_OWN = re.compile(rb"^imgbuild: .*", re.MULTILINE)  # which quote the messages that they explain
 
 
 @dataclass(frozen=True)
@@ -30,25 +25,82 @@ class Finding:
     cause: str
     fix: str
     kind: str
+    fault: str = "unclear"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    findings: list[Finding]
+    exception: Raised | None = None  # only where no rule names a cause
+    cut: bool = False
 
 
 def explain_file(path: str) -> list[Finding]:
-    with open_bytes(path) as log:
-        return explain(cast("IO[bytes]", log))
+    return examine_file(path).findings
 
 
 def explain(log: IO[bytes]) -> list[Finding]:
     """The root cause first: causes before symptoms before warnings, and then the earliest."""
+    return examine(log).findings
+
+
+def examine_file(path: str) -> Explanation:
+    with open_bytes(path) as log:
+        return examine(cast("IO[bytes]", log))
+
+
+def examine(log: IO[bytes]) -> Explanation:
+    saved, exceptions = SavedLog(log), FirstException()
     found: dict[Rule, Finding] = {}
-    sieve = Sieve(phrase for rule in rules() for phrase in rule.phrases)
-    for first_line, text in _pieces(log):
-        piece = _Piece(text, sieve)
+    first_line, carried = 1, b""
+    for block in saved.blocks(PIECE):
+        exceptions.feed(block)
+        text = carried + block
+        piece = Piece(text)
         for rule in rules():
-            if rule not in found and (index := piece.first_match(rule)) is not None:
-                line = first_line + index
+            if rule not in found and (match := piece.first_match(rule)):
+                line, advice = first_line + match.lines_before, match.advice
                 found[rule] = Finding(
-                    rule.code, line, piece.line(index), rule.cause, rule.fix, rule.kind
+                    rule.code, line, match.text, advice.cause, advice.fix, rule.kind, advice.fault
                 )
+        carried = text[-OVERLAP:].split(b"\n", 1)[-1] if len(text) > OVERLAP else text
+        first_line += text.count(b"\n") - carried.count(b"\n")
+    exceptions.feed(b"", last=True)
+
+    findings = _without_decoys(found)
+    kinds = {finding.kind for finding in findings}
+    exception = exceptions.real or (None if "symptom" in kinds else exceptions.doubtful)
+    return Explanation(findings, None if "cause" in kinds else exception, saved.cut)
+
+
+def describe(findings: list[Finding], first: str = "Cause") -> str:
+    def paragraph(place: int, f: Finding) -> str:
+        title = "Warning" if f.kind == "warning" else "Also" if place else first
+        whose = "the log doesn't say whose" if f.fault == "unclear" else f"the {f.fault}'s"
+        return (
+            f"{title} ({f.code}): {f.cause}\n  Line {f.line}: {f.text}\n"
+            f"  Fault: {whose}\n  Fix: {f.fix}"
+        )
+
+    return "\n".join(paragraph(place, finding) for place, finding in enumerate(findings))
+
+
+def describe_all(explanation: Explanation) -> str:
+    """The findings, after the exception if there is one."""
+    raised = explanation.exception
+    if not raised:
+        return describe(explanation.findings)
+    lines = [
+        "No rule names the cause. This is the log's first exception, not a diagnosis:",
+        f"  Line {raised.line}: {raised.text}",
+    ]
+    if raised.file:
+        source = f": {raised.source}" if raised.source else ""
+        lines.append(f"  In your code: {raised.file}:{raised.file_line}{source}")
+    return "\n".join([*lines, describe(explanation.findings, first="Also")]).rstrip()
+
+
+def _without_decoys(found: dict[Rule, Finding]) -> list[Finding]:
     shown = [
         finding
         for rule, finding in found.items()
@@ -60,53 +112,3 @@ def explain(log: IO[bytes]) -> list[Finding]:
         )
     ]
     return sorted(shown, key=lambda finding: (KINDS.index(finding.kind), finding.line))
-
-
-def describe(findings: list[Finding]) -> str:
-    def title(place: int, finding: Finding) -> str:
-        return "Warning" if finding.kind == "warning" else "Also" if place else "Cause"
-
-    return "\n".join(
-        f"{title(place, f)} ({f.code}): {f.cause}\n  Line {f.line}: {f.text}\n  Fix: {f.fix}"
-        for place, f in enumerate(findings)
-    )
-
-
-class _Piece:
-    def __init__(self, text: bytes, sieve: Sieve) -> None:
-        self._text = text
-        self._lower = text.lower()
-        self._letters = letters(text)
-        self._phrases = sieve.find(self._letters.replace(b"\n", b""))
-
-    def first_match(self, rule: Rule) -> int | None:
-        """The index of the line on which the rule's message starts."""
-        places = [self._phrases[phrase] for phrase in rule.phrases if phrase in self._phrases]
-        if not places:
-            return None
-        if rule.patterns:
-            matches = filter(None, (pattern.search(self._lower) for pattern in rule.patterns))
-            return min((self._text.count(b"\n", 0, m.start()) for m in matches), default=None)
-        line_ends = list(itertools.accumulate(map(len, self._letters.split(b"\n"))))
-        return bisect.bisect_right(line_ends, min(places))
-
-    def line(self, index: int) -> str:
-        """As a terminal would show it, after any progress bar that it overwrote."""
-        whole = self._text.split(b"\n")[index].decode(errors="replace")
-        return whole.strip().rpartition("\r")[2][:300]
-
-
-def _pieces(log: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Overlapping pieces with no colour codes, each with the number of its first line."""
-    line, carried, is_utf16 = 1, b"", None
-    while fresh := log.read(PIECE) + log.readline(PIECE):
-        if is_utf16 is None:  # as PowerShell redirects it. Every phrase is ASCII
-            is_utf16 = fresh.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        piece = carried + _COLOUR.sub(b"", fresh.replace(b"\0", b"") if is_utf16 else fresh)
-        if b"imgbuild: " in piece:
-            piece = _OUR_OWN.sub(b"", piece)
-        yield line, piece
-        carried = piece[-OVERLAP:]
-        if len(piece) > OVERLAP:
-            carried = carried.split(b"\n", 1)[-1]
-        line += piece.count(b"\n") - carried.count(b"\n")

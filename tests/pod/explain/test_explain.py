@@ -1,3 +1,4 @@
+import fnmatch
 import gzip
 import io
 import json
@@ -6,9 +7,10 @@ import textwrap
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from saved_logs import FORMS, saved_as
 
 from imgbuild_pod.explain import scan
-from imgbuild_pod.explain.rules import KINDS, rules
+from imgbuild_pod.explain.rules import FAULTS, KINDS, rules
 from imgbuild_pod.explain.sieve import Sieve
 
 LINES = {
@@ -82,6 +84,70 @@ LINES = {
     "sshd-folder": "Missing privilege separation directory: /run/sshd",
     "ssh-refused": "ssh: connect to host pod port 22: Connection refused",
     "ssh-key-refused": "root@pod: Permission denied (publickey).",
+    "shadowed-library": "ImportError: libtorch_cuda.so: undefined symbol: ncclCommRegister",
+    "shadowed-cudnn": "cuDNN version incompatibility: PyTorch was compiled against (9, 8, 0) but",
+    "stub-driver": "Error 34: CUDA driver is a stub library",
+    "missing-library": "ImportError: libGL.so.1: cannot open shared object file: No such file",
+    "damaged-library": "ImportError: /cache/ab/launcher.so: file too short",
+    "duplicate-openmp": (
+        "OMP: Error #15: Initializing a, but found libiomp5.so already initialized."
+    ),
+    "torchvision-mismatch": "RuntimeError: operator torchvision::nms does not exist",
+    "numpy-abi": "ValueError: numpy.dtype size changed, may indicate binary incompatibility.",
+    "fabric-manager": "RuntimeError: CUDA error: system not yet initialized",
+    "gpu-memory-fault": "RuntimeError: CUDA error: uncorrectable ECC error encountered",
+    "nvlink-fault": "CUDA error: uncorrectable NVLink error detected during the execution",
+    "peer-memory-fault": "Invalid access of peer GPU memory over nvlink or a hardware error",
+    "gpu-lost": "Unable to determine the device handle for GPU0000:41:00.0: Unknown Error",
+    "gpu-xid": "NVRM: Xid (PCI:0000:41:00): 119, pid=7, Timeout waiting for RPC from GSP0",
+    "gpu-busy": "CUDA error: CUDA-capable device(s) is/are busy or unavailable",
+    "cuda-does-not-start": "CUDA driver initialization failed, you might not have a CUDA gpu.",
+    "container-runtime": "nvidia-container-cli: device error: 3: unknown device",
+    "amd-gpu-hang": "HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang",
+    "ptxas-too-old": "ptxas fatal   : Value 'sm_103a' is not defined for option 'gpu-name'",
+    "compiler-too-old": "nvrtc: error: invalid value for --gpu-architecture (-arch)",
+    "card-too-old": "ptxas error   : Feature '.bf16' requires .target sm_80 or higher",
+    "kernel-too-large": "out of resource: shared memory, Required: 131072, Hardware limit: 65536",
+    "no-triton": "TritonMissing: Cannot find a working triton installation.",
+    "triton-mismatch": (
+        "ImportError: cannot import name 'triton_key' from 'triton.compiler.compiler'"
+    ),
+    "cache-damaged": "in triton/compiler/compiler.py: JSONDecodeError: Expecting value",
+    "network-file-system": "OSError: [Errno 37] No locks available",
+    "disk-fault": "OSError: [Errno 5] Input/output error: 'shard_3.bin'",
+    "damaged-weights": "SafetensorError: Error while deserializing header: HeaderTooLarge",
+    "out-of-ram": "slurmstepd: error: Detected 1 oom_kill event in StepId=12.0.",
+    "job-cancelled": "*** JOB 12 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO PREEMPTION ***",
+    "terminated": "SignalException: Process 81 got signal: 15",
+    "hung-up": "SignalException: Process 81 got signal: 1",
+    "segmentation-fault": "train.sh: line 2:  81 Segmentation fault      python train.py",
+    "aborted": "Aborted (core dumped)",
+    "bus-error": "Bus error (core dumped)",
+    "illegal-instruction": "Illegal instruction (core dumped)",
+    "out-of-files": "RuntimeError: received 0 items of ancdata",
+    "nccl-no-interface": "NCCL WARN Bootstrap : no socket interface found",
+    "nccl-no-peer-access": (
+        "Cuda failure 217 'peer access is not supported between these two devices'"
+    ),
+    "nccl-infiniband": "NCCL WARN NET/IB: Got completion from peer n2 with status=12",
+    "nccl-nvls": "NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152",
+    "nccl-mixed-versions": "NCCL WARN Mismatched NCCL version detected : rank 8 version 22105",
+    "peer-gone": "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer",
+    "port-in-use": "The server socket has failed to listen on any local network address.",
+    "illegal-memory-access": "RuntimeError: HIP error: an illegal memory access was encountered",
+    "cuda-call-failed": "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED",
+    "cuda-after-fork": "RuntimeError: Cannot re-initialize CUDA in forked subprocess.",
+    "hub-gated": "OSError: You are trying to access a gated repo.",
+    "hub-not-found": "OSError: a/b is not a local folder and is not a valid model identifier",
+    "hub-bad-token": "HTTPError: Invalid user token.",
+    "hub-rate-limit": "HfHubHTTPError: 429 Client Error: Too Many Requests for url: /api/models/a",
+    "hub-unreachable": "An error happened while trying to locate the file on the Hub and we cannot",
+    "hub-download-broken": (
+        "OSError: Consistency check failed: file should be of size 9 but has size 4"
+    ),
+    "hub-no-hf-transfer": (
+        "is enabled but 'hf_transfer' package is not available in your environment."
+    ),
 }
 
 HEALTHY = """\
@@ -95,6 +161,15 @@ he is skilled
 Optional: No module named 'torch_xla'
 worker exitcode: 0
 Permission denied is what a sample said
+NCCL INFO NET/Plugin: dlerror: libnccl-net.so: cannot open shared object file
+Could not load dynamic library; dlerror: libcuda.so.1: cannot open shared object file
+UserWarning: Failed to load image Python extension: image.so: undefined symbol: _ZN3c104cuda9SetEi
+WARN Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2. Proceeding without NVLS support.
+out of resource: shared memory, Required: 9, Hardware limit: 8. Ignoring this choice.
+huggingface: Max retries exceeded with url: /a thrown while requesting HEAD /a
+this adapter does not support target_modules
+"OOMKilled": false, "ExitCode": 0, and the setup finished with exit code 0
+the sample explains what a segmentation fault is
 """
 
 
@@ -102,9 +177,19 @@ def codes(text):
     return [finding.code for finding in scan.explain(io.BytesIO(text.encode()))]
 
 
+def is_phrases_alone(rule):
+    return not (rule.patterns or rule.signal_reports or rule.condition.when or rule.condition.after)
+
+
 def test_every_rule_is_tested_and_complete():
     assert {rule.code for rule in rules()} == LINES.keys()
     assert all(rule.kind in KINDS and rule.cause and rule.fix for rule in rules())
+    assert all(each.fault in FAULTS for rule in rules() for each in (rule, *rule.cases))
+
+
+def test_every_rule_is_hidden_only_by_rules_that_exist():
+    globs = {glob for rule in rules() for glob in rule.hidden_by}
+    assert [glob for glob in globs if not fnmatch.filter(LINES, glob)] == []
 
 
 @pytest.mark.parametrize("code", LINES)
@@ -117,7 +202,7 @@ def test_each_failure_is_found_on_its_line_behind_any_prefix(code, prefix):
 
 
 @given(
-    code=st.sampled_from([rule.code for rule in rules() if not rule.patterns]),
+    code=st.sampled_from([rule.code for rule in rules() if is_phrases_alone(rule)]),
     width=st.integers(12, 70),
     prefix=st.sampled_from(["", "#7 1.25 ", "[rank0]: ", "\x1b[2m│\x1b[0m "]),
 )
@@ -148,11 +233,20 @@ def test_a_healthy_log_gives_no_finding_and_says_so(project):
         (["nccl-timeout", "device-side-assert"], ["device-side-assert", "nccl-timeout"]),
         (["disk-full", "shared-memory", "nccl-error"], ["shared-memory"]),
         (["killed", "compile-failed"], ["killed"]),
+        (["nccl-error", "aborted", "gpu-memory-fault"], ["gpu-memory-fault"]),
+        (["hub-unreachable", "hub-gated"], ["hub-gated"]),
+        (["damaged-weights", "disk-full"], ["disk-full"]),
     ],
 )
 def test_the_root_cause_comes_first_and_decoys_not_at_all(lines, expected):
     decoy = "\nurllib.error.HTTPError: HTTP Error 404: Not Found\n"
     assert codes(decoy.join(LINES[code] for code in lines) + decoy) == expected
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_failure_gives_the_same_answer_however_it_was_saved(tmp_path, form):
+    for log in (f"{HEALTHY}{line}\ndone\n" for line in LINES.values()):
+        assert saved_as(form, log, tmp_path) == scan.examine(io.BytesIO(log.encode()))
 
 
 @pytest.mark.parametrize("save", [gzip.compress, lambda log: log.decode().encode("utf-16")])

@@ -1,4 +1,7 @@
-"""Failures that people have reported in public. IMGBUILD_TEST_FAILURES names the file of them."""
+"""Failures that people have reported in public. IMGBUILD_TEST_FAILURES names the file of them.
+
+IMGBUILD_TEST_MISHANDLED names a file of cases that imgbuild once got wrong, some with a log.
+"""
 
 import io
 import json
@@ -6,12 +9,20 @@ import os
 from pathlib import Path
 
 import pytest
+from saved_logs import FORMS, saved_as
 from support import ROOT
 
-from imgbuild_pod.explain.scan import explain
+from imgbuild_pod.explain.scan import describe, explain
 
 FILE = os.environ.get("IMGBUILD_TEST_FAILURES")
 CASES = {case["id"]: case["log"] for case in json.loads(Path(FILE).read_text())} if FILE else {}
+
+MISHANDLED_FILE = os.environ.get("IMGBUILD_TEST_MISHANDLED")
+MISHANDLED = {
+    case["id"]: case
+    for case in (json.loads(Path(MISHANDLED_FILE).read_text()) if MISHANDLED_FILE else [])
+    if case["command"].startswith("explain")
+}
 
 EXPLAINED_AS = {
     "fa-abi-torch-changed": "extension-abi",
@@ -61,5 +72,22 @@ def test_a_reported_failure_is_explained_or_has_a_test_of_its_own(case):
         log = io.BytesIO("\n".join(CASES[case]).encode())
         assert [finding.code for finding in explain(log)] == [EXPLAINED_AS[case]]
     else:
-        suite = "".join(file.read_text() for file in ROOT.glob("tests/*/test_*.py"))
+        suite = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
         assert f"def {SILENT[case]}(" in suite
+
+
+@pytest.mark.skipif(not FILE, reason="IMGBUILD_TEST_FAILURES is not set")
+@pytest.mark.parametrize("form", FORMS)
+def test_the_reported_failures_are_explained_in_every_saved_form(tmp_path, form):
+    for log in ("\n".join(lines) + "\n" for lines in CASES.values() if lines):
+        assert saved_as(form, log, tmp_path).findings == explain(io.BytesIO(log.encode()))
+
+
+@pytest.mark.skipif(not MISHANDLED_FILE, reason="IMGBUILD_TEST_MISHANDLED is not set")
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("case", MISHANDLED or [None])
+def test_a_log_that_was_mishandled_gets_the_right_advice(tmp_path, case, form):
+    (log,) = MISHANDLED[case]["files"].values()
+    (finding,) = saved_as(form, log, tmp_path).findings
+    advice = f"{finding.cause} {finding.fix}".lower()
+    assert any(words in advice for words in MISHANDLED[case]["says_one_of"]), describe([finding])

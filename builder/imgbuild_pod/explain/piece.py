@@ -1,0 +1,93 @@
+"""Finds where a rule first matches in one piece of a log."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from imgbuild_pod.explain.rules import Case, Rule, letters, rules
+from imgbuild_pod.explain.saved import without_progress_bar
+from imgbuild_pod.explain.sieve import Sieve
+
+LINES_ABOVE = 6  # the last two or three frames of a traceback
+_BYTES_ABOVE = 2000
+QUOTED = 300
+
+
+@dataclass(frozen=True)
+class Match:
+    lines_before: int
+    text: str
+    advice: Rule | Case
+
+
+class Piece:
+    """Each redrawing of a line is searched as a line of its own, but is not counted as one."""
+
+    def __init__(self, text: bytes) -> None:
+        self._text = text
+        self._lower = text.lower().replace(b"\r", b"\n")
+        self._letters = letters(self._lower)
+        self._unbroken = self._letters.replace(b"\n", b"")
+        self._phrases = _sieve().find(self._unbroken)
+
+    def first_match(self, rule: Rule) -> Match | None:
+        phrases = [phrase for phrase in rule.phrases if phrase in self._phrases]
+        patterns = [pattern for phrase, pattern in rule.signal_reports if phrase in self._phrases]
+        if phrases and rule.patterns:
+            phrases, patterns = [], [*patterns, *rule.patterns]
+        firsts = [
+            next((start for start in starts if rule.condition.holds(*self._around(start))), None)
+            for starts in (*map(self._with_phrase, phrases), *map(self._with_pattern, patterns))
+        ]
+        start = min((first for first in firsts if first is not None), default=None)
+        if start is None:
+            return None
+        line, above = self._around(start)
+        cases: Iterator[Rule | Case] = (c for c in rule.cases if c.condition.holds(line, above))
+        text = self._text[start : start + len(line)].decode(errors="replace").strip()
+        if rule.is_in(bare := without_progress_bar(text)):  # a NaN loss may be in the bar itself
+            text = bare
+        return Match(self._text.count(b"\n", 0, start), text[:QUOTED], next(cases, rule))
+
+    def _with_phrase(self, phrase: bytes) -> Iterator[int]:
+        """The start of each line on which the phrase begins."""
+        starts, letter_ends = self._line_table
+        place = self._phrases[phrase]
+        while place >= 0:
+            index = bisect.bisect_right(letter_ends, place)
+            yield starts[index] + index
+            place = self._unbroken.find(phrase, letter_ends[index])
+
+    def _with_pattern(self, pattern: re.Pattern[bytes]) -> Iterator[int]:
+        place = 0
+        while match := pattern.search(self._lower, place):
+            yield self._lower.rfind(b"\n", 0, match.start()) + 1
+            place = self._end_of_line(match.start()) + 1
+
+    @cached_property
+    def _line_table(self) -> tuple[list[int], list[int]]:
+        """For each line: the bytes before it less the line breaks, and the letters to its end."""
+        return (
+            [0, *itertools.accumulate(map(len, self._lower.split(b"\n")))],
+            list(itertools.accumulate(map(len, self._letters.split(b"\n")))),
+        )
+
+    def _around(self, start: int) -> tuple[bytes, bytes]:
+        """The line that starts here, and the few above it."""
+        above = self._lower[max(0, start - _BYTES_ABOVE) : start].rsplit(b"\n", LINES_ABOVE + 1)
+        return self._lower[start : self._end_of_line(start)], b"\n".join(above[-LINES_ABOVE - 1 :])
+
+    def _end_of_line(self, place: int) -> int:
+        end = self._lower.find(b"\n", place)
+        return len(self._lower) if end < 0 else end
+
+
+@lru_cache
+def _sieve() -> Sieve:
+    phrases = {phrase for rule in rules() for phrase in rule.phrases}
+    return Sieve(phrases | {phrase for rule in rules() for phrase, _ in rule.signal_reports})
