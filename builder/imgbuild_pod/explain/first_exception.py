@@ -95,7 +95,7 @@ class FirstException:
         start = self._place - len(before) + max(before.rfind(b"\n"), before.rfind(b"\r")) + 1
         number = self._line
         for line in _LINE.finditer(self._held, start, start + LONGEST):
-            text = line[1].decode(errors="replace").rstrip()
+            text = line[1].decode(errors="replace").replace("\xa0", " ").rstrip()
             if without_progress_bar(text):
                 yield number, text
             number += line[2] == b"\n"

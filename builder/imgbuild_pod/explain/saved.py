@@ -16,7 +16,7 @@ _TIMESTAMP = re.compile(
     rb"\n\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[-+]\d\d:\d\d)(?: std(?:out|err) F)?(?: |(?=\n))"
 )
 _OUR_OWN = re.compile(rb"^imgbuild: .*", re.MULTILINE)  # which quote the messages that they explain
-_PROGRESS_BAR = re.compile(r" *\d{1,3}%\|[^|]*\| *\S+ \[[^\]]*\]")
+_PROGRESS_BAR = re.compile(r" {0,3}\d{1,3}%\|[^|]*\| *\S+ \[[^\]]*\]")
 
 
 class SavedLog:

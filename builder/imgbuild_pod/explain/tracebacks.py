@@ -12,6 +12,7 @@ from imgbuild_pod.explain.saved import without_progress_bar
 
 HEADING = "Traceback (most recent call last)"
 _PATIENCE = 30  # lines without a frame, after which the traceback is over
+_OTHERS_LINES = 1000  # in a row, after which this process has no more to say
 
 # What torchrun, Ray, vLLM, srun and mpirun put before the lines of one process.
 _PROCESS = re.compile(r"\[(?:rank|default)\d+\]|\([^()]*pid=\d+[^()]*\)|^ *\d+: |\[\d+,\d+\]")
@@ -44,8 +45,7 @@ def read_traceback(lines: Iterator[tuple[int, str]]) -> Traceback | None:
     """The lines are numbered, and start with the heading. Other processes' may be among them."""
     _, heading = next(lines, (0, ""))
     if process := _PROCESS.search(heading):
-        label = process.group()
-        lines = (each for each in lines if (m := _PROCESS.search(each[1])) and m.group() == label)
+        lines = _of_process(process.group(), lines)
     raised = _raised(lines)
     if not raised:
         return None
@@ -57,6 +57,16 @@ def read_traceback(lines: Iterator[tuple[int, str]]) -> Traceback | None:
         if HEADING in text:
             break
     return Traceback(raised, handled=False)
+
+
+def _of_process(label: str, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    others = 0
+    for number, text in lines:
+        if label in text and (process := _PROCESS.search(text)) and process.group() == label:
+            others = 0
+            yield number, text
+        elif (others := others + 1) > _OTHERS_LINES:
+            return
 
 
 def _raised(lines: Iterator[tuple[int, str]]) -> Raised | None:

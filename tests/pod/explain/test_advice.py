@@ -43,6 +43,8 @@ CASES = {
         "image",
         "newer card",
     ),
+    "triton-no-libcuda:no-driver": (f"ImportError: libcuda.so.1: {ABSENT}", "unclear", "--gpus"),
+    "cuda-call-failed:amd": ("RuntimeError: miopenStatusUnknownError", "unclear", "MIOPEN"),
     "network-file-system:compile-cache": (
         '  File "/env/torch/_inductor/codecache.py", line 9, in write\n    f.write(content)\n'
         "OSError: [Errno 116] Stale file handle",

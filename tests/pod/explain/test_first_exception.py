@@ -114,6 +114,10 @@ def test_it_is_found_across_the_pieces_of_a_long_log(monkeypatch, steps):
     assert is_the_real_one("step is fine\n" * steps + REAL + "more\n" * 300)
 
 
+def test_a_traceback_that_was_copied_from_a_web_page_is_read():
+    assert is_the_real_one(REAL.replace(", line ", ",\xa0line\xa0"))
+
+
 def test_an_exception_need_not_be_named_like_one():
     assert exception(traceback("BadBatch: 7", "train.py") + "Done: no\n").text == "BadBatch: 7"
 
