@@ -17,7 +17,7 @@ from pathlib import Path
 from imgbuild_pod.doctor.checkup import Request, check_up
 from imgbuild_pod.doctor.diagnosis import blockers
 from imgbuild_pod.errors import ImgbuildError, MachineError
-from imgbuild_pod.explain.scan import Finding, describe, explain_file
+from imgbuild_pod.explain.scan import Explanation, describe_all, examine_file
 from imgbuild_pod.job import counting
 from imgbuild_pod.job.expectations import Expectation
 from imgbuild_pod.job.idle import IdleWatch, utilisation
@@ -50,14 +50,16 @@ def run_job(job: Job) -> int:
     except OSError as error:
         ending = Ending(MachineError.exit_status, f"the job could not be watched: {error}")
 
-    findings = explain_file(str(log.path)) if log.path.exists() else []
+    found = examine_file(str(log.path)) if log.path.exists() else Explanation([])
+    if not ending.status:  # the job survived whatever it raised
+        found = Explanation(found.findings)
     log.say(ending.reason)
-    if findings or (ending.status and ending.started):
-        log.say(describe(findings) or "no failure that imgbuild knows is in the job's output")
+    if found.findings or (ending.status and ending.started):
+        log.say(describe_all(found) or "no failure that imgbuild knows is in the job's output")
     log.sync(now=True)
 
     if job.notify:  # before the hook, which may well stop the pod
-        _notify(job.notify, job, ending, findings, log)
+        _notify(job.notify, job, ending, found, log)
     hook = job.on_failure if ending.status else job.on_success
     if hook and not ending.by_hand:
         env = {
@@ -115,7 +117,7 @@ def _attempt(job: Job, log: Log) -> Ending:
     return ending
 
 
-def _notify(url: str, job: Job, ending: Ending, findings: list[Finding], log: Log) -> None:
+def _notify(url: str, job: Job, ending: Ending, found: Explanation, log: Log) -> None:
     outcome = "failure" if ending.status else "success"
     message = {
         "outcome": outcome,
@@ -123,7 +125,8 @@ def _notify(url: str, job: Job, ending: Ending, findings: list[Finding], log: Lo
         "reason": ending.reason,
         "host": socket.gethostname(),
         "command": job.command,
-        "findings": [asdict(finding) for finding in findings],
+        "findings": [asdict(finding) for finding in found.findings],
+        "exception": found.exception and asdict(found.exception),
         "log": str(log.path),
         "log_tail": log.tail,
         # What chat services show.

@@ -56,6 +56,12 @@ def test_a_failure_keeps_its_status_and_is_explained_before_the_hook(project):
     assert "Cause (out-of-memory)" in (project.folder / "seen").read_text()
 
 
+@pytest.mark.parametrize("status", [0, 1])
+def test_an_exception_that_no_rule_knows_is_shown_only_if_the_job_failed(project, status):
+    result = run(project, f"echo KeyError: 7; exit {status}")
+    assert ("first exception" in result.err) == bool(status)
+
+
 def test_a_command_that_is_not_there_fails_like_any_other(project):
     assert project.run(*RUN, *HOOKS, "--", "no-such-trainer").status == 127
     assert hook(project) == "127"
