@@ -1,6 +1,7 @@
 """Times `imgbuild explain` on large logs, against merely reading their lines in Python."""
 
 import argparse
+import json
 import os
 import random
 import subprocess
@@ -25,6 +26,17 @@ def prose(rng: random.Random) -> str:
     return "#12 3.5 " + " ".join(rng.choices(words.split(), k=14)) + " more\n"
 
 
+def docker_json(rng: random.Random) -> str:
+    record = {"log": training(rng), "stream": "stdout", "time": "2026-03-04T05:06:07.123456789Z"}
+    return json.dumps(record) + "\n"
+
+
+def progress_bar(rng: random.Random) -> str:
+    """One line, redrawn for ever."""
+    done = rng.randrange(100)
+    return f"\r{done:3}%|{'#' * (done // 10):10}| {done}/100 [00:04<00:06, 1.00it/s]"
+
+
 def measured(*command: str) -> tuple[float, int, str]:
     started = time.perf_counter()
     with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as child:
@@ -38,7 +50,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=1024)
     args = parser.parse_args()
 
-    for kind in (training, prose):
+    for kind in (training, prose, docker_json, progress_bar):
         rng = random.Random(0)
         block = "".join(kind(rng) for _ in range(20_000))
         with tempfile.TemporaryDirectory() as folder:
@@ -50,7 +62,9 @@ def main() -> None:
             seconds, memory, printed = measured("-m", "imgbuild", "explain", str(log))
         if "device-side-assert" not in printed:
             sys.exit("the failure on the last line was not found")
-        print(f"{kind.__name__:8} {seconds:5.1f} s, {seconds / floor:.1f}x reading it; {memory} MB")
+        print(
+            f"{kind.__name__:12} {seconds:5.1f} s, {seconds / floor:.1f}x reading it; {memory} MB"
+        )
 
 
 if __name__ == "__main__":
