@@ -160,12 +160,17 @@ class Cloud(Service):
         self.ids = count(100)
 
     def answer(self, request):
-        if not self.is_open(request) and request.headers["Authorization"] != f"Bearer {KEY}":
-            return 401, {"detail": f"{request.headers['Authorization']} is not a key"}
+        if not self.is_open(request) and (refusal := self.refusal_of_key(request)):
+            return refusal
         for route, handler in self.routes.items():
             if found := re.fullmatch(route, f"{request.method} {request.path}"):
                 return handler(request, *found.groups())
         raise AssertionError(f"no such route: {request.method} {request.path}")
+
+    def refusal_of_key(self, request):
+        if request.headers["Authorization"] != f"Bearer {KEY}":
+            return 401, {"detail": f"{request.headers['Authorization']} is not a key"}
+        return None
 
     def is_open(self, request):
         return False

@@ -22,6 +22,9 @@ MACHINE = {
     "rented": False,
 }
 ME = 7
+BAD_KEY = 404, {"success": False, "error": "auth_error", "msg": "Invalid user key"}
+EXPIRED = 404, {"success": False, "msg": "Session expired. Please log in again."}
+NO_INSTANCE = 404, {"success": False, "error": "not_found", "msg": "Instance not found"}
 
 
 class FakeVast(Cloud):
@@ -29,24 +32,31 @@ class FakeVast(Cloud):
     SEARCH, CREATE = "POST /api/v0/bundles/", r"PUT /api/v0/asks/(\d+)/"
     LIST, LOG = "GET /api/v1/instances/", r"GET /storage/(\d+)"
     SHOW, DELETE = r"GET /api/v0/instances/(\d+)/", r"DELETE /api/v0/instances/(\d+)/"
+    REQUEST_LOG = r"PUT /api/v0/instances/request_logs/(\d+)/"
     TAKEN = 410, {"success": False, "error": "no_such_ask"}
 
     def __init__(self):
         super().__init__()
         self.machine, self.logins = dict(MACHINE), []
+        self.session_has_expired = False
         self.routes = {
             self.SEARCH: self.search,
             self.CREATE: self.create,
             self.LIST: self.listed,
             self.SHOW: lambda _, id: (200, {"instances": self.shown(self.pods.get(id))}),
-            self.DELETE: lambda _, id: (200 if self.remove(id) else 404, {}),
-            r"PUT /api/v0/instances/request_logs/(\d+)/": self.request_log,
+            self.DELETE: lambda _, id: (200, {"success": True}) if self.remove(id) else NO_INSTANCE,
+            self.REQUEST_LOG: self.request_log,
             self.LOG: self.log,
             "GET /api/v0/users/current/": lambda _: (200, {"id": ME}),
             "GET /api/v0/template/": lambda _: (200, {"templates": self.templates}),
             "POST /api/v0/template/": lambda r: self.store(r.body | {"id": next(self.ids)}),
             "PUT /api/v1/template/": self.edit_template,
         }
+
+    def refusal_of_key(self, request):
+        if request.headers["Authorization"] != f"Bearer {KEY}":
+            return BAD_KEY
+        return EXPIRED if self.session_has_expired else None
 
     def is_open(self, request):
         return request.path.startswith("/storage/")

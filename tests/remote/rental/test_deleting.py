@@ -2,14 +2,17 @@
 
 import os
 import signal
+import time
 
 import pytest
 from fake_cloud import answer_is_lost, passes
 from fake_door import PASSWORD, USER
-from releasing import ledger, refused
+from fake_vast import BAD_KEY, EXPIRED
+from releasing import ledger, only_vast, refused
 
 from imgbuild.errors import MachineError
 from imgbuild.remote.rental import sweep
+from imgbuild.remote.rental.ledger import pod_name
 
 
 def test_a_create_whose_answer_is_lost_is_found_on_a_later_page(smoke, cloud, store):
@@ -72,3 +75,42 @@ def test_a_private_image_lends_the_host_a_login_that_is_taken_back(
     cloud.hosts = [lambda pod: (pod.say(f"docker login -p {login[1]}"), passes(pod))]
     smoke()
     assert (cloud.created[0].login, cloud.logins) == (login, [])
+
+
+@only_vast
+def test_a_session_that_expires_in_a_run_is_no_deletion(smoke, cloud, provider, store):
+    cloud.hosts = [lambda _: setattr(cloud, "session_has_expired", True)]
+    said = refused(smoke, MachineError)
+    assert "may still be on Vast" in said
+    assert "Check VAST_API_KEY" in said
+    assert (len(cloud.created), len(cloud.pods), len(ledger(store))) == (1, 1, 1)
+    cloud.session_has_expired = False
+    assert [pod.status for pod in sweep.sweep(provider, store)] == ["deleted"]
+
+
+@only_vast
+def test_a_session_that_expires_in_a_sweep_is_no_deletion(cloud, provider, store):
+    def and_then_expires(usual):
+        answer, cloud.session_has_expired = usual(), True
+        return answer
+
+    cloud.add(pod_name(ends=time.time() - 600))
+    cloud.fail(cloud.LIST, and_then_expires)
+    (pod,) = sweep.sweep(provider, store)
+    assert (pod.status, len(cloud.pods)) == ("left over", 1)
+    assert "Check VAST_API_KEY" in pod.reason
+
+
+def test_a_404_in_any_words_is_no_deletion_while_the_pod_is_listed(cloud, provider, store):
+    cloud.add(pod_name(ends=time.time() - 600))
+    cloud.fail(f"{cloud.DELETE}|{cloud.SHOW}", *[(404, b"<html>Not here")] * 12)
+    (pod,) = sweep.sweep(provider, store)
+    assert (pod.status, len(cloud.pods)) == ("left over", 1)
+
+
+@only_vast
+@pytest.mark.parametrize("answer", [BAD_KEY, EXPIRED])
+@pytest.mark.parametrize("route", ["SEARCH", "CREATE", "REQUEST_LOG"])
+def test_vasts_404_for_a_key_is_not_taken_for_something_gone(smoke, cloud, route, answer):
+    cloud.fail(getattr(cloud, route), answer)
+    assert "Check VAST_API_KEY" in refused(smoke, MachineError)

@@ -10,11 +10,16 @@ import httpx
 from imgbuild.errors import InputError, MachineError
 from imgbuild.remote.retry import NoAnswerError, RetryPolicy, http_client, is_passing
 
+# Vast says these with a 404, which is also its answer for a pod or an offer that is gone.
+_BAD_KEY = re.compile(r"auth_error|session (has )?expired|invalid (user|api) key", re.IGNORECASE)
+
 
 class RefusedError(MachineError):
     def __init__(self, provider: str, status: int, said: str) -> None:
-        super().__init__(f"{provider} answered {status}: {said}")
         self.status = status
+        self.is_about_the_key = status in (401, 403) or bool(_BAD_KEY.search(said))
+        fix = f" Check {key_variable(provider)}." if self.is_about_the_key else ""
+        super().__init__(f"{provider} answered {status}: {said}{fix}")
 
 
 def key_variable(provider: str) -> str:
@@ -69,10 +74,11 @@ class Api:
             raise NoAnswerError(f"{self.provider}'s answer to {path} is not JSON") from None
 
     def if_there(self, method: str, path: str, query: dict[str, str] | None = None) -> Any:
+        """None for a 404 that gives no other reason. That is a hint of absence, not proof."""
         try:
             return self.call(method, path, query=query)
         except RefusedError as refusal:
-            if refusal.status != 404:
+            if refusal.status != 404 or refusal.is_about_the_key:
                 raise
             return None
 
@@ -84,5 +90,4 @@ class Api:
         parts = [fields.get(name) for name in ("error", "detail", "msg", "message", "errors")]
         said = "; ".join(str(part) for part in parts if part) or response.text
         said = " ".join(self.concealed(said).split())[:400].rstrip(".")
-        fix = f" Check {key_variable(self.provider)}." if response.status_code in (401, 403) else ""
-        return RefusedError(self.provider, response.status_code, f"{said}.{fix}")
+        return RefusedError(self.provider, response.status_code, f"{said}.")

@@ -67,7 +67,10 @@ class RunPod:
         return list(filter(None, map(_pod, self.listed("/v2/pods", "pods"))))
 
     def pod(self, pod_id: str) -> Pod | None:
-        return _pod(self.api.if_there("GET", f"/v2/pods/{pod_id}"))
+        if fields := self.api.if_there("GET", f"/v2/pods/{pod_id}"):
+            return _pod(fields)
+        # A 404 can come from anything on the way. Only a list that lacks the pod proves it gone.
+        return next((pod for pod in self.pods() if pod.id == pod_id), None)
 
     def delete(self, pod_id: str) -> None:
         self.api.if_there("DELETE", f"/v2/pods/{pod_id}")

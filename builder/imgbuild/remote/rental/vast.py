@@ -93,7 +93,8 @@ class Vast:
         try:
             answer = self.api.call("PUT", f"/api/v0/asks/{offer.id}/", body, repeatable=False)
         except RefusedError as refusal:
-            if refusal.status in (404, 410) or "no_such_ask" in str(refusal):
+            is_gone = refusal.status in (404, 410) or "no_such_ask" in str(refusal)
+            if is_gone and not refusal.is_about_the_key:
                 raise TakenError(str(refusal)) from None
             raise
         if not answer.get("new_contract"):
@@ -101,14 +102,7 @@ class Vast:
         return str(answer["new_contract"])
 
     def pods(self) -> list[Pod]:
-        found: list[Pod] = []
-        query = {"limit": "25"}
-        while True:
-            page = self.api.call("GET", "/api/v1/instances/", query=query)
-            found += map(_pod, page["instances"])
-            if not page.get("next_token"):
-                return found
-            query["after_token"] = page["next_token"]
+        return list(map(_pod, self._instances()))
 
     def pod(self, pod_id: str) -> Pod | None:
         fields = self._instance(pod_id)
@@ -164,7 +158,19 @@ class Vast:
 
     def _instance(self, pod_id: str) -> Any:
         answer = self.api.if_there("GET", f"/api/v0/instances/{pod_id}/", {"owner": "me"})
-        return answer and answer["instances"]
+        if answer and "instances" in answer:
+            return answer["instances"]
+        # A 404 has several meanings here. Only a list that lacks the instance proves it gone.
+        return next((each for each in self._instances() if str(each["id"]) == pod_id), None)
+
+    def _instances(self) -> Iterator[Any]:
+        query = {"limit": "25"}
+        while True:
+            page = self.api.call("GET", "/api/v1/instances/", query=query)
+            yield from page["instances"]
+            if not page.get("next_token"):
+                return
+            query["after_token"] = page["next_token"]
 
     def _snapshot(self, pod_id: str) -> list[str]:
         """The log's last whole lines, or none if they can't be had just now."""
@@ -177,7 +183,7 @@ class Vast:
                         return response.text.split("\n")[:-1]
                     self.api.retry.clock.sleep(1)
         except RefusedError as refusal:
-            if refusal.status in (401, 403):
+            if refusal.is_about_the_key:
                 raise
         except httpx.RequestError:
             pass
