@@ -158,6 +158,7 @@ class Cloud(Service):
         self.prices = {A40: 0.4, A6000: 0.8}  # of the cards that can be had
         self.hosts = []  # what becomes of each new pod in turn; after these, it passes
         self.ids = count(100)
+        self.skipped = lambda: 0  # the seconds that a test's own clock has jumped
 
     def answer(self, request):
         if not self.is_open(request) and (refusal := self.refusal_of_key(request)):

@@ -2,6 +2,8 @@
 
 import json
 import operator
+import re
+import time
 import uuid
 
 from fake_cloud import KEY, Cloud
@@ -33,12 +35,17 @@ class FakeVast(Cloud):
     LIST, LOG = "GET /api/v1/instances/", r"GET /storage/(\d+)"
     SHOW, DELETE = r"GET /api/v0/instances/(\d+)/", r"DELETE /api/v0/instances/(\d+)/"
     REQUEST_LOG = r"PUT /api/v0/instances/request_logs/(\d+)/"
+    TEMPLATES = "GET /api/v0/template/"
+    THRESHOLDS = ((SHOW, 2.0), (TEMPLATES, 3.0))  # the seconds that a route wants between requests
+    SEARCHES_A_MINUTE = 10
     TAKEN = 410, {"success": False, "error": "no_such_ask"}
 
     def __init__(self):
         super().__init__()
         self.machine, self.logins = dict(MACHINE), []
         self.session_has_expired = False
+        self.unlike = {}  # by an offer's number, where it differs from `machine`
+        self.last_used, self.searches, self.too_frequent = {}, [], 0
         self.routes = {
             self.SEARCH: self.search,
             self.CREATE: self.create,
@@ -48,10 +55,27 @@ class FakeVast(Cloud):
             self.REQUEST_LOG: self.request_log,
             self.LOG: self.log,
             "GET /api/v0/users/current/": lambda _: (200, {"id": ME}),
-            "GET /api/v0/template/": lambda _: (200, {"templates": self.templates}),
+            self.TEMPLATES: lambda _: (200, {"templates": self.templates}),
             "POST /api/v0/template/": lambda r: self.store(r.body | {"id": next(self.ids)}),
             "PUT /api/v1/template/": self.edit_template,
         }
+
+    def answer(self, request):
+        now = time.time() + self.skipped()
+        for route, threshold in self.THRESHOLDS:
+            if re.fullmatch(route, f"{request.method} {request.path}"):
+                if now - self.last_used.get(route, 0) < threshold:
+                    return self.limited(threshold)
+                self.last_used[route] = now
+        if f"{request.method} {request.path}" == self.SEARCH:
+            if sum(now - then < 60 for then in self.searches) >= self.SEARCHES_A_MINUTE:
+                return self.limited(60 / self.SEARCHES_A_MINUTE)
+            self.searches.append(now)
+        return super().answer(request)
+
+    def limited(self, threshold):
+        self.too_frequent += 1
+        return 429, f"API requests too frequent: endpoint threshold={threshold}".encode()
 
     def refusal_of_key(self, request):
         if request.headers["Authorization"] != f"Bearer {KEY}":
@@ -70,6 +94,7 @@ class FakeVast(Cloud):
             self.machine
             | {"id": n, "machine_id": n, "card": card, "dph_total": self.prices[card]}
             | {"gpu_name": card.removeprefix("NVIDIA ")}
+            | self.unlike.get(n, {})
             for n, card in enumerate(cards)
         ]
 
@@ -81,7 +106,9 @@ class FakeVast(Cloud):
             for test, value in wanted.items()
         ]
         found = [o for o in self.offers() if all(test(o[name], v) for name, test, v in tests)]
-        return 200, {"offers": found}
+        ((field, direction),) = request.body["order"]
+        found.sort(key=lambda offer: offer[field], reverse=direction == "desc")
+        return 200, {"offers": found[: request.body["limit"]]}
 
     def create(self, request, offer_id):
         body, card = request.body, self.offers()[int(offer_id)]["card"]

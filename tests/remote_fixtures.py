@@ -32,9 +32,10 @@ def retry(clock):
 
 
 @pytest.fixture(params=["runpod", "vast"])
-def cloud(request, monkeypatch, store, own_home, capsys):
+def cloud(request, monkeypatch, store, own_home, clock, capsys):
     """A provider's API. Whatever a test does with it, the key must show nowhere."""
     with {"runpod": FakeRunPod, "vast": FakeVast}[request.param]().serving() as fake:
+        fake.skipped = lambda: sum(clock.sleeps)
         monkeypatch.setenv(f"IMGBUILD_{fake.name.upper()}_API", fake.url)
         monkeypatch.setenv(f"{fake.name.upper()}_API_KEY", KEY)
         yield fake

@@ -4,13 +4,15 @@ import pytest
 from fake_cloud import A40
 from fake_runpod import openapi, validate
 from jsonschema import ValidationError
-from releasing import GPU_CELL, BenchRunner, a_gpu_manifest
+from releasing import GPU_CELL, BenchRunner, a_gpu_manifest, only_vast
 from support import ONE_GPU_CELL
 
 from imgbuild.image.pushed import Pushed
 from imgbuild.release import gate
 from imgbuild.release.released import Release
 from imgbuild.release.tags import give_tags
+from imgbuild.release.templates import vast
+from imgbuild.release.templates.template import Template
 from imgbuild_pod.manifest import Device, Run, Warm
 
 DIGEST = "sha256:" + "ab" * 32
@@ -69,7 +71,22 @@ def test_a_vast_template_admits_only_the_warm_cards(printed):
     assert request["onstart"].endswith("imgbuild setup")
     assert request["recommended_disk_space"] == 78
     assert f"passed its smoke test on {A100}" in request["readme"]
-    assert "\nimgbuild train\n" in request["readme"]
+    assert "\nimgbuild train    # " in request["readme"]
+
+
+def a_template(**changes):
+    manifest = a_gpu_manifest(REPOSITORY, **changes)
+    report = {"digest": DIGEST, "passed": True, "device": {"name": A40}}
+    release = Release(Pushed("", DIGEST, DIGEST, 3e9, 7.2e9), manifest, [report])
+    return Template(manifest.tag, release, 50)
+
+
+@only_vast
+def test_publishing_many_cells_stays_within_vasts_rate_limit(cloud, retry):
+    account = vast.Account(retry)
+    for n in range(3):
+        account.publish(a_template(tag=f"{REPOSITORY}:cell-{n}"), None)
+    assert (len(cloud.templates), cloud.too_frequent) == (3, 0)
 
 
 @pytest.mark.skipif(not openapi(), reason="needs IMGBUILD_TEST_RUNPOD_OPENAPI")

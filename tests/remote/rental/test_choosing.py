@@ -10,6 +10,7 @@ from releasing import DIGEST, a_gpu_manifest, ledger, only_runpod, only_vast, re
 from imgbuild.errors import InputError, MachineError, NoDeviceError
 from imgbuild.image.engine import Image
 from imgbuild.release import reports
+from imgbuild.remote.rental.provider import MachineSpec
 from imgbuild.remote.rental.terms import Terms
 from imgbuild.runners.rented import RentedRunner
 from imgbuild.runners.stage import StageRequest
@@ -25,7 +26,7 @@ def test_the_cheapest_card_is_tested_and_the_report_has_its_bill(smoke, cloud, s
     cloud.hosts = [takes_a_quarter_of_an_hour]
     (report,) = smoke()
     assert (report["digest"], report["device"]["name"], report["gpu_count"]) == (DIGEST, A40, 1)
-    assert (report["bill"]["seconds"], report["bill"]["dollars"]) == (900, 0.1)
+    assert (report["bill"]["seconds"], report["bill"]["dollars"]) == pytest.approx((900, 0.1), 0.01)
     assert reports.describe(report)[0].startswith("NVIDIA A40: $0.10 for 15 min on ")
     assert [(pod.image, pod.login) for pod in cloud.created] == [(image.name, None)]
     assert the_log(store) == ["step 1"]
@@ -92,7 +93,8 @@ def test_no_capacity_is_waited_for_five_times_and_is_no_failure(smoke, cloud, cl
 def test_an_offer_that_was_taken_gives_way_to_the_next(smoke, cloud, store, clock):
     cloud.fail(cloud.CREATE, cloud.TAKEN)
     assert smoke()[0]["passed"]
-    assert (len(cloud.created), sum(clock.sleeps), ledger(store)) == (1, 0, [])
+    assert (len(cloud.created), ledger(store)) == (1, [])
+    assert sum(clock.sleeps) <= 2  # Vast's gap between two looks at a pod
 
 
 def test_capacity_that_comes_back_is_taken(smoke, cloud, clock):
@@ -106,7 +108,7 @@ def test_capacity_that_comes_back_is_taken(smoke, cloud, clock):
 def test_a_rate_limit_is_waited_out_for_as_long_as_it_asks(smoke, cloud, clock, route):
     cloud.fail(getattr(cloud, route), (429, b"too frequent", {"Retry-After": "7"}))
     assert smoke()[0]["passed"]
-    assert (sum(clock.sleeps), len(cloud.created)) == (7, 1)
+    assert (max(clock.sleeps), len(cloud.created)) == (7, 1)
 
 
 def test_retry_after_may_be_a_date_but_not_tomorrow(smoke, cloud, clock):
@@ -115,6 +117,39 @@ def test_retry_after_may_be_a_date_but_not_tomorrow(smoke, cloud, clock):
     cloud.fail(cloud.SEARCH, *[(429, {}, {"Retry-After": ask}) for ask in asks])
     assert "a pause of 1440 minutes" in refused(smoke, MachineError)
     assert clock.sleeps == [50]
+
+
+@only_vast
+def test_following_a_vast_pod_stays_within_the_rate_limit(smoke, cloud, clock):
+    cloud.hosts = [never_pulls]
+    smoke()
+    assert (cloud.too_frequent, max(clock.sleeps)) == (0, 10)
+    assert len(cloud.asked(cloud.SHOW)) < 100  # one for each poll of a quarter of an hour
+
+
+@only_vast
+def test_vast_is_searched_once_for_any_number_of_cards(smoke, cloud):
+    smoke(cards=[*(f"NVIDIA T{n}" for n in range(11)), A6000])
+    assert (len(cloud.asked(cloud.SEARCH)), cloud.created[0].card) == (1, A6000)
+
+
+@only_vast
+def test_cards_that_share_a_name_on_vast_are_told_apart_by_memory(provider, cloud):
+    small, large = "NVIDIA A100-SXM4-40GB", "NVIDIA A100-SXM4-80GB"
+    cloud.unlike = {n: {"gpu_name": "A100 SXM4", "gpu_ram": 40960 * (n + 1)} for n in (0, 1)}
+
+    def cards(*wanted):
+        return [offer.card for offer in provider.offers(MachineSpec(wanted, "12.8", 20, 1))]
+
+    assert cards(large, small) == [small, large]
+    assert cards(large, A6000) == [large, A6000, A6000]
+
+
+@only_vast
+def test_the_gap_that_vast_names_is_waited_and_no_more(smoke, cloud, clock):
+    cloud.fail(cloud.CREATE, cloud.limited(4.5))
+    smoke()
+    assert (max(clock.sleeps), len(cloud.created)) == (4.5, 1)
 
 
 @only_vast

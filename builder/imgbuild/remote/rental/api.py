@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import httpx
 
 from imgbuild.errors import InputError, MachineError
+from imgbuild.remote.rental.pace import Pace
 from imgbuild.remote.retry import NoAnswerError, RetryPolicy, http_client, is_passing
 
 # Vast says these with a 404, which is also its answer for a pod or an offer that is gone.
@@ -33,8 +34,10 @@ class Api:
         address: str,
         retry: RetryPolicy,
         again: Callable[[httpx.Response], bool] = is_passing,
+        gaps: Mapping[str, float] | None = None,
     ) -> None:
         self.provider, self.retry, self._again = provider, retry, again
+        self._pace = Pace(retry.clock, gaps or {})
         key = os.environ.get(key_variable(provider), "").strip()
         if not re.fullmatch(r"[!-~]+", key):
             problem = "holds more than a key" if key else "is not set"
@@ -63,7 +66,9 @@ class Api:
         repeatable: bool = True,
     ) -> Any:
         def request() -> httpx.Response:
-            return self.client.request(method, path, json=body, params=query)
+            return self._pace.send(
+                method, path, lambda: self.client.request(method, path, json=body, params=query)
+            )
 
         response = self.retry.send(self.provider, request, self._again, repeatable)
         if not response.is_success:

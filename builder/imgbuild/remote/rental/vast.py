@@ -39,6 +39,9 @@ _NAMES = {
     "NVIDIA RTX PRO 6000 Blackwell Server Edition": "RTX PRO 6000 S",
     "NVIDIA RTX PRO 6000 Blackwell Workstation Edition": "RTX PRO 6000 WS",
 }
+# The seconds that Vast wants between two requests on a route.
+_GAPS = {"GET /api/v0/instances/{id}/": 2.0, "GET /api/v0/template/": 3.0}
+_OFFERS = 64  # to ask for: the cheapest by the hour need not be the cheapest with its pull
 
 
 def filters(cards: Sequence[str], cuda: str | None) -> dict[str, Any]:
@@ -59,21 +62,46 @@ def _vast_name(card: str) -> str:
     return _NAMES.get(card) or card.removeprefix("NVIDIA ").removeprefix("GeForce ")
 
 
+def _card_of(offer: Any, cards: Sequence[str]) -> str | None:
+    """Which of these the offer has. With none asked for, any will do."""
+    if not cards:
+        return str(offer["gpu_name"])
+    return next((card for card in cards if _has(offer, card)), None)
+
+
+def _has(offer: Any, card: str) -> bool:
+    wanted = filters([card], None)
+    if (ram := wanted.get("gpu_ram")) and not ram["gte"] <= offer["gpu_ram"] <= ram["lte"]:
+        return False
+    return offer["gpu_name"] in wanted["gpu_name"]["in"]
+
+
 def _is_passing(response: httpx.Response) -> bool:
     return is_passing(response) and "search_quota_exceeded" not in response.text  # lasts all day
 
 
 class Vast:
     def __init__(self, retry: RetryPolicy) -> None:
-        self.api = Api("Vast", "https://console.vast.ai", retry, _is_passing)
+        self.api = Api("Vast", "https://console.vast.ai", retry, _is_passing, _GAPS)
+        self._just_seen: dict[str, Any] = {}  # by `pod`, so that the log need not ask again
 
     @property
     def self_delete_url(self) -> str:
         return f"{self.api.address}/api/v0/instances/{{CONTAINER_ID}}/"
 
     def offers(self, need: MachineSpec) -> list[Offer]:
-        each = [[card] for card in need.cards] or [[]]
-        return [offer for cards in each for offer in self._search(cards, need)]
+        """From one search, since Vast allows only so many a minute and a day."""
+        return [
+            Offer(
+                id=str(found["id"]),
+                card=card,
+                price=found["dph_total"],
+                host=str(found["machine_id"]),
+                download_price=found.get("inet_down_cost") or 0,
+            )
+            for found in self._search(need)
+            if (card := _card_of(found, need.cards))
+        ]
 
     def create(self, offer: Offer, order: PodOrder) -> str:
         body = {
@@ -105,7 +133,7 @@ class Vast:
         return list(map(_pod, self._instances()))
 
     def pod(self, pod_id: str) -> Pod | None:
-        fields = self._instance(pod_id)
+        fields = self._just_seen[pod_id] = self._instance(pod_id)
         return _pod(fields) if fields else None
 
     def delete(self, pod_id: str) -> None:
@@ -119,7 +147,8 @@ class Vast:
         said: set[str] = set()
 
         def read() -> Iterator[Line]:
-            instance = self._instance(pod_id) or {}
+            known = pod_id in self._just_seen
+            instance = (self._just_seen.pop(pod_id) if known else self._instance(pod_id)) or {}
             if (status := instance.get("status_msg")) and status not in said:
                 said.add(status)
                 yield Line(status.strip(), from_host=True)
@@ -131,8 +160,8 @@ class Vast:
 
         return read
 
-    def _search(self, cards: list[str], need: MachineSpec) -> list[Offer]:
-        query = filters(cards, need.cuda) | {
+    def _search(self, need: MachineSpec) -> list[Any]:
+        query = filters(need.cards, need.cuda) | {
             "num_gpus": {"eq": need.gpu_count},
             "disk_space": {"gte": need.disk},
             "reliability": {"gte": 0.98},
@@ -143,18 +172,9 @@ class Vast:
             "rented": {"eq": False},
             "allocated_storage": need.disk,
             "order": [["dph_total", "asc"]],
-            "limit": 10,
+            "limit": _OFFERS,
         }
-        return [
-            Offer(
-                id=str(found["id"]),
-                card=cards[0] if cards else found["gpu_name"],
-                price=found["dph_total"],
-                host=str(found["machine_id"]),
-                download_price=found.get("inet_down_cost") or 0,
-            )
-            for found in self.api.call("POST", "/api/v0/bundles/", query)["offers"]
-        ]
+        return list(self.api.call("POST", "/api/v0/bundles/", query)["offers"])
 
     def _instance(self, pod_id: str) -> Any:
         answer = self.api.if_there("GET", f"/api/v0/instances/{pod_id}/", {"owner": "me"})
