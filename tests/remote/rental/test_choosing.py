@@ -203,3 +203,18 @@ def test_an_image_that_was_not_pushed_is_refused(provider, store):
     request = StageRequest("smoke", Image("here", DIGEST), a_gpu_manifest(), [], [])
     with pytest.raises(InputError, match="Add --push"):
         RentedRunner(provider, Terms(), store).run(request)
+
+
+@only_vast
+@pytest.mark.parametrize(
+    ("card", "offered", "taken"),
+    [
+        ("Tesla V100-SXM2-16GB", [("Tesla V100", 250), ("Tesla V100", 300)], ["1"]),
+        ("Tesla V100-PCIE-16GB", [("Tesla V100", 250), ("Tesla V100", 300)], ["0"]),
+        ("NVIDIA B300 SXM6 AC", [("B300", 1100), ("B300 SXM6 AC", 1100)], ["0", "1"]),
+    ],
+)
+def test_a_card_is_known_under_vasts_names_before_renting(provider, cloud, card, offered, taken):
+    for n, (name, watts) in enumerate(offered):
+        cloud.unlike[n] = {"gpu_name": name, "gpu_max_power": watts, "gpu_ram": 16384}
+    assert [offer.id for offer in provider.offers(MachineSpec([card], "12.8", 20, 1))] == taken

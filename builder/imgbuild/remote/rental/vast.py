@@ -27,7 +27,6 @@ _STATES: dict[str, State] = {
 }
 # Vast's names for cards, where they are not CUDA's less the maker's.
 _NAMES = {
-    "Tesla V100-SXM2-16GB": "Tesla V100",
     "NVIDIA A100 80GB PCIe": "A100 PCIE",
     "NVIDIA A100-PCIE-40GB": "A100 PCIE",
     "NVIDIA A100-SXM4-40GB": "A100 SXM4",
@@ -39,6 +38,9 @@ _NAMES = {
     "NVIDIA RTX PRO 6000 Blackwell Server Edition": "RTX PRO 6000 S",
     "NVIDIA RTX PRO 6000 Blackwell Workstation Edition": "RTX PRO 6000 WS",
 }
+_ALSO_PLAIN = {"NVIDIA B300 SXM6 AC"}  # Vast's SDK has it under both names
+# Vast has one name for all V100s. Only the power limit tells an SXM2 card from a PCIe one.
+_V100, _PCIE_V100_WATTS = "Tesla V100", 250
 # The seconds that Vast wants between two requests on a route.
 _GAPS = {"GET /api/v0/instances/{id}/": 2.0, "GET /api/v0/template/": 3.0}
 _OFFERS = 64  # to ask for: the cheapest by the hour need not be the cheapest with its pull
@@ -50,7 +52,7 @@ def filters(cards: Sequence[str], cuda: str | None) -> dict[str, Any]:
     if cuda:
         wanted["cuda_max_good"] = {"gte": float(cuda)}
     if cards:
-        wanted["gpu_name"] = {"in": sorted(set(map(_vast_name, cards)))}
+        wanted["gpu_name"] = {"in": sorted({name for card in cards for name in _vast_names(card)})}
     # Cards that differ only in memory have one name there, and different caches.
     sizes = [int(found[1]) for card in cards if (found := re.search(r"(\d+)GB", card))]
     if sizes and len(sizes) == len(cards):
@@ -58,8 +60,11 @@ def filters(cards: Sequence[str], cuda: str | None) -> dict[str, Any]:
     return wanted
 
 
-def _vast_name(card: str) -> str:
-    return _NAMES.get(card) or card.removeprefix("NVIDIA ").removeprefix("GeForce ")
+def _vast_names(card: str) -> set[str]:
+    if card.startswith(f"{_V100}-"):
+        return {_V100}
+    plain = card.removeprefix("NVIDIA ").removeprefix("GeForce ")
+    return {_NAMES.get(card, plain), *([plain] if card in _ALSO_PLAIN else [])}
 
 
 def _card_of(offer: Any, cards: Sequence[str]) -> str | None:
@@ -72,6 +77,9 @@ def _card_of(offer: Any, cards: Sequence[str]) -> str | None:
 def _has(offer: Any, card: str) -> bool:
     wanted = filters([card], None)
     if (ram := wanted.get("gpu_ram")) and not ram["gte"] <= offer["gpu_ram"] <= ram["lte"]:
+        return False
+    watts = offer.get("gpu_max_power") if offer["gpu_name"] == _V100 else None
+    if watts and (watts > _PCIE_V100_WATTS) != ("SXM" in card):
         return False
     return offer["gpu_name"] in wanted["gpu_name"]["in"]
 
