@@ -128,7 +128,7 @@ class FakeVast(Cloud):
         return pod and {
             "id": int(pod.id),
             "label": pod.name,
-            "actual_status": STATES[pod.state],
+            "actual_status": STATES.get(pod.state, pod.state),  # a test may give one of Vast's own
             "dph_total": pod.price,
             "status_msg": next((t for source, t in pod.lines[::-1] if source == "system"), None),
         }

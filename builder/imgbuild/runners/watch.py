@@ -19,7 +19,18 @@ _HOSTS_FAULT = re.compile(
     r"nvidia-container-cli|uncorrectable (ECC|NVLink) error|fallen off the bus"
     r"|CUDA-capable device\(s\) is/are busy or unavailable"
 )
-_PULL_DENIED = re.compile(r"pull access denied|unauthorized|manifest unknown", re.IGNORECASE)
+# What a host says when it will never start the container. Another host may.
+_CANNOT_START = re.compile(
+    r"OCI runtime create failed|failed to create task|no space left on device"
+    r"|toomanyrequests|429 Too Many Requests",  # a registry counts anonymous pulls by address
+    re.IGNORECASE,
+)
+# `denied` is a registry's word for it. `permission denied` is the host's own trouble.
+_PULL_DENIED = re.compile(
+    r"(^|: )denied\b|access denied|unauthorized|no basic auth credentials|manifest unknown"
+    r"|authorization token has expired|failed to authorize.*\b40[13]\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -31,17 +42,19 @@ class Evidence:
     printed: bool = False
     host_fault: str = ""
     pull_denied: str = ""
+    cannot_start: str = ""
 
     def add(self, line: Line) -> None:
         self.listener.hear(line.text)
-        self.printed |= not line.from_host and not line.text.startswith(
-            "Error response from daemon"
-        )
+        from_host = line.from_host or line.text.startswith("Error response from daemon")
+        self.printed |= not from_host
         self.launches += line.from_host and line.text.startswith("start container")
         if _HOSTS_FAULT.search(line.text):
             self.host_fault = line.text
-        if line.from_host and _PULL_DENIED.search(line.text):
+        if from_host and _PULL_DENIED.search(line.text):
             self.pull_denied = line.text
+        if from_host and _CANNOT_START.search(line.text):
+            self.cannot_start = line.text
 
 
 def judge(seen: Evidence, pod: Pod | None, seconds: float, terms: Terms) -> Result | None:
@@ -49,9 +62,11 @@ def judge(seen: Evidence, pod: Pod | None, seconds: float, terms: Terms) -> Resu
     if not pod and seconds < APPEARING:
         return None
     if not pod or pod.state == "lost":
-        return Result(host_fault="it went away")
+        return Result(host_fault="it went away, or was stopped")
     if pod.price > terms.max_price:
         return Result(host_fault=f"it charges ${pod.price:.2f} an hour, above --max-price")
+    if not seen.printed and (fault := seen.host_fault or seen.cannot_start):
+        return Result(host_fault=fault)
     if len(seen.listener.starts) > 1 or seen.launches > RESTARTS:
         return _no_result("the container keeps restarting")
     if pod.state == "exited":

@@ -115,13 +115,62 @@ def test_a_restart_loop_that_prints_nothing_is_a_failure(smoke, cloud):
     assert "keeps restarting" in refused(smoke, gate.GateError)
 
 
-def test_a_pull_that_is_denied_is_not_tried_on_other_hosts(smoke, cloud):
-    def denied(pod):
-        pod.state = "starting"
-        pod.say("pull access denied for llm", source="system")
+def stuck(said, state="starting"):
+    def host(pod):
+        pod.state = state
+        pod.say(said, source="system")
 
-    cloud.hosts = [denied]
-    assert "can't pull the image" in refused(smoke, MachineError)
+    return host
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "pull access denied for llm",
+        "denied: denied",
+        'Error response from daemon: Head "https://example.com/v2/llm/manifests/a": denied',
+        "error pulling image: denied: access forbidden",
+        'Error response from daemon: Head "https://example.com/v2/a": no basic auth credentials',
+        "failed to authorize: failed to fetch oauth token: unexpected status: 403 Forbidden",
+    ],
+)
+def test_a_pull_that_is_denied_is_not_tried_on_other_hosts(smoke, cloud, said):
+    cloud.hosts = [stuck(said)]
+    assert f"can't pull the image: {said}" in refused(smoke, MachineError)
+    assert len(cloud.created) == 1
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "toomanyrequests: You have reached your unauthenticated pull rate limit",
+        "OCI runtime create failed: open /dev/nvidia0: permission denied: unknown",
+        "nvidia-container-cli: initialization error",
+        "failed to register layer: no space left on device",
+    ],
+)
+def test_a_host_that_says_it_cannot_start_is_left_at_once(smoke, cloud, clock, said):
+    cloud.hosts = [stuck(said)] * 3
+    assert refused(smoke, NoDeviceError).count(said) == 3
+    assert sum(clock.sleeps) < 60
+
+
+@only_vast
+@pytest.mark.parametrize(
+    "host", [stuck("", "stopped"), stuck("Error: OCI runtime create failed", "created")]
+)
+def test_vasts_dead_ends_are_left_at_once(smoke, cloud, clock, host):
+    cloud.hosts = [host]
+    assert smoke()[0]["passed"]
+    assert (len(cloud.created), sum(clock.sleeps) < 60) == (2, True)
+
+
+@only_vast
+def test_an_instance_that_vast_made_but_did_not_rent_is_deleted(smoke, cloud, clock):
+    cloud.hosts = [never_pulls]
+    cloud.fail(cloud.CREATE, lambda usual: (200, usual()[1] | {"success": False}))
+    assert smoke()[0]["passed"]
+    assert (len(cloud.created), cloud.pods, sum(clock.sleeps) < 60) == (2, {}, True)
 
 
 def test_a_cut_log_is_taken_up_with_nothing_lost_or_repeated(smoke, cloud, store):

@@ -8,7 +8,7 @@ from imgbuild.errors import MachineError
 from imgbuild.progress import Progress
 from imgbuild.remote.rental.api import RefusedError
 from imgbuild.remote.rental.ledger import Ledger
-from imgbuild.remote.rental.provider import Offer, PodOrder, Provider, TakenError
+from imgbuild.remote.rental.provider import NotStartedError, Offer, PodOrder, Provider, TakenError
 from imgbuild.remote.retry import NoAnswerError
 
 LOOKS, PAUSE = 3, 10  # for a pod that may be slow to appear in a list
@@ -53,7 +53,9 @@ class Lease:
                         raise
                     continue
                 pod_id = found[0]
-            except (TakenError, RefusedError):
+            except (TakenError, RefusedError) as refusal:
+                if isinstance(refusal, NotStartedError):
+                    self.pod_id = refusal.pod_id
                 self._unanswered -= 1
                 raise
             self._unanswered -= 1

@@ -14,6 +14,14 @@ class TakenError(Exception):
     """The offer was refused, and no pod was made. Another may do."""
 
 
+class NotStartedError(TakenError):
+    """The offer was refused, and yet a pod was made. It is billed until it is deleted."""
+
+    def __init__(self, said: str, pod_id: str) -> None:
+        super().__init__(said)
+        self.pod_id = pod_id
+
+
 @dataclass(frozen=True)
 class MachineSpec:
     cards: Sequence[str]  # as CUDA names them; none if any machine will do

@@ -11,6 +11,7 @@ from imgbuild.remote.rental.api import Api, RefusedError
 from imgbuild.remote.rental.provider import (
     Line,
     MachineSpec,
+    NotStartedError,
     Offer,
     Pod,
     PodOrder,
@@ -22,6 +23,7 @@ from imgbuild.remote.retry import RetryPolicy, http_client, is_passing
 _STATES: dict[str, State] = {
     "running": "running",
     "exited": "exited",
+    "stopped": "lost",  # from outside, and it won't start again by itself
     "offline": "lost",
     "unknown": "lost",
 }
@@ -133,8 +135,11 @@ class Vast:
             if is_gone and not refusal.is_about_the_key:
                 raise TakenError(str(refusal)) from None
             raise
+        said = self.api.concealed(f"Vast did not rent it: {answer.get('msg')}.")
         if not answer.get("new_contract"):
-            raise TakenError(self.api.concealed(f"Vast did not rent it: {answer.get('msg')}."))
+            raise TakenError(said)
+        if answer.get("success") is False:
+            raise NotStartedError(said, str(answer["new_contract"]))
         return str(answer["new_contract"])
 
     def pods(self) -> list[Pod]:
