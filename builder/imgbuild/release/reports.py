@@ -86,6 +86,8 @@ def describe(report: Report) -> list[str]:
     if bill := report.get("bill"):
         minutes = f"{bill['seconds'] / 60:.0f} min"
         lines.append(f"{card}: ${bill['dollars']:.2f} for {minutes} on {bill['provider']}")
+        if (pull := bill.get("pull_seconds")) is not None:
+            lines[-1] += f", of which {pull} s to pull and start"
     for check in report["checks"]:
         if figures := check.get("figures"):
             said = (f"{_figure(value)} {name.replace('_', ' ')}" for name, value in figures.items())

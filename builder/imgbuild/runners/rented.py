@@ -42,6 +42,7 @@ class _Search:
     strict: bool
     inputs: pod_inputs.PodInputs
     pods: list[str] = field(default_factory=list)
+    pull_seconds: int | None = None  # on the latest host
     seconds: float = 0
     dollars: float = 0
     bad_hosts: list[tuple[str | None, str]] = field(default_factory=list)
@@ -104,7 +105,9 @@ class RentedRunner:
                     (device for device in devices if device.name == offer.card), devices[0]
                 )
                 seconds, dollars = round(search.seconds), round(search.dollars, 4)
-                bill = Bill(self._name, search.pods, offer.price, seconds, dollars)
+                bill = Bill(
+                    self._name, search.pods, offer.price, seconds, dollars, search.pull_seconds
+                )
                 gpu_count = need.gpu_count if cards else 0
                 return StageResult(result.checks, log, device, gpu_count, bill, manifest.gate)
             self._retry.progress.say(f"  a bad host: {result.host_fault}")
@@ -161,10 +164,15 @@ class RentedRunner:
         )
         lease = Lease(self._provider, self._ledger, offer, order)
         path = self._store.logs / search.cell / f"{name}.log"
+        search.pull_seconds = None
+
+        def pulled(seconds: float) -> None:
+            search.pull_seconds = round(seconds)
+
         try:
             with lease.held() as pod_id, open_log(path, progress) as log:
                 progress.say(f"  rented {offer.card} at ${offer.price:.2f} an hour: pod {pod_id}")
-                return watch(self._provider, pod_id, nonce, started, self._terms, log), path
+                return watch(self._provider, pod_id, nonce, started, self._terms, log, pulled), path
         except LeakError:
             self._left = 0  # nobody knows what that pod will cost
             raise

@@ -35,6 +35,8 @@ class Bill:
     dollars_per_hour: float
     seconds: int
     dollars: float
+    # On the last host, from renting to the container's first line. None if it printed none.
+    pull_seconds: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Follows a pod until its log holds a result, and decides whom to blame when it doesn't."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from imgbuild.errors import MachineError
@@ -80,16 +81,27 @@ def judge(seen: Evidence, pod: Pod | None, seconds: float, terms: Terms) -> Resu
 
 
 def watch(
-    provider: Provider, pod_id: str, nonce: str, started: float, terms: Terms, log: Log
+    provider: Provider,
+    pod_id: str,
+    nonce: str,
+    started: float,
+    terms: Terms,
+    log: Log,
+    on_pulled: Callable[[float], None] | None = None,
 ) -> Result:
+    """`on_pulled` is given the seconds until the container's first line was read."""
     api, seen = provider.api, Evidence(Listener(nonce))
     clock, read = api.retry.clock, provider.log(pod_id)
+    rented = clock.now()
     while True:
         try:
             pod = provider.pod(pod_id)  # before the log, which then has an ended pod's last words
             for sent in read():
                 line = Line(api.concealed(sent.text), sent.from_host)
+                was_pulling = not seen.printed
                 seen.add(line)
+                if on_pulled and was_pulling and seen.printed:
+                    on_pulled(clock.now() - rented)
                 if MARK not in line.text:
                     log.write(f"[host] {line.text}" if line.from_host else line.text)
                 # After a restart, the caches hold whatever the first start compiled.

@@ -4,12 +4,13 @@ import json
 from email.utils import formatdate
 
 import pytest
-from fake_cloud import A40, A6000, KEY, never_pulls, passes
+from fake_cloud import A40, A6000, KEY, fails, never_pulls, passes
 from releasing import DIGEST, a_gpu_manifest, ledger, only_runpod, only_vast, refused, the_log
 
 from imgbuild.errors import InputError, MachineError, NoDeviceError
 from imgbuild.image.engine import Image
 from imgbuild.release import reports
+from imgbuild.release.gate import GateError
 from imgbuild.remote.rental.provider import MachineSpec
 from imgbuild.remote.rental.terms import Terms
 from imgbuild.runners.rented import RentedRunner
@@ -218,3 +219,28 @@ def test_a_card_is_known_under_vasts_names_before_renting(provider, cloud, card,
     for n, (name, watts) in enumerate(offered):
         cloud.unlike[n] = {"gpu_name": name, "gpu_max_power": watts, "gpu_ram": 16384}
     assert [offer.id for offer in provider.offers(MachineSpec([card], "12.8", 20, 1))] == taken
+
+
+def test_the_report_has_the_pulls_time_on_the_host_that_was_tested(smoke, cloud):
+    def starts(usual):
+        cloud.created[-1].state = "running"
+        passes(cloud.created[-1])
+        return usual()
+
+    def pulls_for_three_minutes(pod):
+        never_pulls(pod)
+        cloud.fail(cloud.SHOW, *[lambda usual: usual()] * 18, starts)
+
+    cloud.hosts = [lambda pod: pod.report(host_fault="no GPU"), pulls_for_three_minutes]
+    (report,) = smoke()
+    assert report["bill"]["pull_seconds"] == pytest.approx(180, abs=2)
+    assert reports.describe(report)[0].endswith(" s to pull and start")
+
+    del report["bill"]["pull_seconds"]  # as in a report from before there was one
+    assert reports.describe(report)[0].endswith(("on RunPod", "on Vast"))
+
+
+def test_a_failed_report_has_the_pulls_time_too(smoke, cloud, store):
+    cloud.hosts = [fails]
+    refused(smoke, GateError)
+    assert reports.stored_for(store, DIGEST)[0]["bill"]["pull_seconds"] == 0
