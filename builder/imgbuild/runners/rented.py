@@ -17,6 +17,7 @@ from imgbuild.remote.registry.repository import is_public
 from imgbuild.remote.rental.lease import LeakError, Lease
 from imgbuild.remote.rental.ledger import Ledger, pod_name
 from imgbuild.remote.rental.provider import MachineSpec, Offer, PodOrder, Provider, TakenError
+from imgbuild.remote.rental.ranking import ranked
 from imgbuild.remote.rental.terms import Terms
 from imgbuild.runners import pod_inputs
 from imgbuild.runners.stage import Bill, StageRequest, StageResult
@@ -147,8 +148,10 @@ class RentedRunner:
                 "budget is left. Raise --budget, or lower --time-limit"
             )
         if offers and not cheap:
-            return [], f" within --max-price: the cheapest is ${offers[0].price:.2f} an hour"
-        return [offer for offer in cheap if most(offer) <= self._left], ""
+            lowest = min(offer.price for offer in offers)
+            return [], f" within --max-price: the cheapest is ${lowest:.2f} an hour"
+        affordable = [offer for offer in cheap if most(offer) <= self._left]
+        return ranked(affordable, search.download_bytes, self._terms), ""
 
     def _run(self, search: _Search, offer: Offer) -> tuple[Result, Path]:
         clock, progress = self._retry.clock, self._retry.progress

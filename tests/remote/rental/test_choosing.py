@@ -244,3 +244,27 @@ def test_a_failed_report_has_the_pulls_time_too(smoke, cloud, store):
     cloud.hosts = [fails]
     refused(smoke, GateError)
     assert reports.stored_for(store, DIGEST)[0]["bill"]["pull_seconds"] == 0
+
+
+@only_vast
+@pytest.mark.parametrize(
+    ("fast_price", "terms", "chosen"),
+    [
+        (0.48, Terms(), 1),  # 3 GB take two minutes on the slow one, and 12 s on this
+        (0.6, Terms(), 0),
+        (0.6, Terms(time_limit=5), 1),  # the slow one would not start in time
+        (0.48, Terms(budget=0.33), 0),
+    ],
+)
+def test_vasts_offers_are_ranked_with_the_pulls_time(smoke, cloud, fast_price, terms, chosen):
+    cloud.unlike = {0: {"inet_down": 200}, 1: {"inet_down": 2000, "dph_total": fast_price}}
+    smoke(terms)
+    assert [r.path for r in cloud.asked(cloud.CREATE)] == [f"/api/v0/asks/{chosen}/"]
+
+
+@only_vast
+def test_a_fast_host_is_found_behind_many_that_cost_less_an_hour(smoke, cloud):
+    cloud.prices = {f"NVIDIA T{n}": 0.4 for n in range(10)} | {A40: 0.41}
+    cloud.machine["inet_down"], cloud.unlike = 200, {21: {"inet_down": 2000}}
+    smoke(cards=list(cloud.prices))
+    assert [r.path for r in cloud.asked(cloud.CREATE)] == ["/api/v0/asks/21/"]

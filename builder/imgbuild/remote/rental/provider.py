@@ -37,9 +37,14 @@ class Offer:
     price: float  # dollars an hour, for the whole pod
     host: str | None = None  # if the provider lets one choose
     download_price: float = 0.0  # dollars a gigabyte
+    download_speed: float | None = None  # megabits a second, if the provider says
 
     def cost(self, seconds: float, download_bytes: int) -> float:
         return self.price * seconds / 3600 + self.download_price * download_bytes / 1e9
+
+    def pull_seconds(self, download_bytes: int) -> float:
+        """At best, and 0 if that is not known."""
+        return download_bytes * 8 / 1e6 / self.download_speed if self.download_speed else 0
 
 
 @dataclass(frozen=True)

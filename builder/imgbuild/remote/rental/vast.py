@@ -108,6 +108,7 @@ class Vast:
                 price=found["dph_total"],
                 host=str(found["machine_id"]),
                 download_price=found.get("inet_down_cost") or 0,
+                download_speed=found.get("inet_down"),
             )
             for found in self._search(need)
             if (card := _card_of(found, need.cards))
