@@ -1,18 +1,29 @@
 """Makes the real loopback registry private, with the token exchange that hosted ones use."""
 
 import base64
+import re
 
 import httpx
 from fake_cloud import Service
 
 USER, PASSWORD = "ci", "password-that-nobody-may-see"
 BASIC = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
+IMAGE_TYPES = re.compile(r"application/vnd\.(oci\.image|docker)\..*")
 
 
 class Door(Service):
     def __init__(self, registry):
         super().__init__()
         self.client = httpx.Client(base_url=f"http://{registry}")
+        self.allowed_types = None  # a pattern, to refuse other kinds of manifest as GitLab does
+
+    def unknown_type(self, request):
+        if not (self.allowed_types and request.method == "PUT" and "/manifests/" in request.path):
+            return None
+        manifest = request.body
+        parts = [manifest["config"], *manifest["layers"]]
+        types = filter(None, [manifest.get("artifactType"), *(part["mediaType"] for part in parts)])
+        return next((kind for kind in types if not self.allowed_types.fullmatch(kind)), None)
 
     def answer(self, request):
         given = request.headers["Authorization"]
@@ -23,6 +34,9 @@ class Door(Service):
         if given != "Bearer issued":
             challenge = f'Bearer realm="{self.url}/token",service="door"'
             return 401, b"", {"WWW-Authenticate": challenge}
+        if kind := self.unknown_type(request):
+            error = {"code": "MANIFEST_INVALID", "detail": f"unknown media type: {kind}"}
+            return 400, {"errors": [error]}
         behind = self.client.request(
             request.method,
             request.path,

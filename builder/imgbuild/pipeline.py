@@ -128,4 +128,4 @@ class Pipeline:
                 "but can't promise the same bytes from the same locks."
             )
         if self._publisher:
-            self._publisher.repository.require_push_access()
+            self._publisher.require_writable()

@@ -35,6 +35,8 @@ def smoke_image(
             publisher.reference_of(manifest.tag)
     else:
         raise InputError(f"a rented host can't pull {name}, which is in no registry. Add --push.")
+    if publisher and tag:
+        publisher.require_writable()
 
     outcome = Outcome(manifest.cell, services.progress, image)
     with outcome.recording():

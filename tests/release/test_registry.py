@@ -1,12 +1,14 @@
 """Staging, tagging and reuse, against the real loopback registry."""
 
 import json
+import shutil
 
 import httpx
 import pytest
 from fake_cloud import A40, A6000, fails
+from fake_door import IMAGE_TYPES
 from releasing import GPU_CELL
-from support import docker
+from support import ONE_GPU_CELL, docker
 
 from imgbuild.errors import CellError, InputError, MachineError
 from imgbuild.release import gate
@@ -150,6 +152,41 @@ class TestWithARegistry:
         pushed, _, _ = release()
         assert served()[TAG] == pushed.digest
         assert not is_public(pushed.name, retry)
+
+    def test_a_registry_that_takes_only_an_images_types_keeps_every_record(
+        self, door, release, log_in, served, repository, store, retry, tmp_path
+    ):
+        log_in(door.host)
+        elsewhere = Publisher(repository, Store(tmp_path / "elsewhere"), retry)
+        as_artifacts, _, _ = release(inputs="before")
+        door.allowed_types = IMAGE_TYPES
+        elsewhere.require_writable()
+        pushed, _, _ = release()
+        assert served().keys() == {
+            TAG,
+            *(f"{TAG}-{i.digest[7:19]}" for i in (as_artifacts, pushed)),
+        }
+        assert [elsewhere.find(key).image for key in ("before", "inputs")] == [as_artifacts, pushed]
+
+        (tmp_path / "wheel").write_bytes(b"kernels")
+        wheel, other = store.add(tmp_path / "wheel"), Store(tmp_path / "other")
+        RegistryCache(repository, store, retry).put("wheel", "key", {"a": 1}, [wheel])
+        assert RegistryCache(repository, other, retry).get("wheel", "key") == {"a": 1}
+        assert other.path(wheel).read_bytes() == b"kernels"
+
+    @pytest.mark.parametrize("cloud", ["runpod"], indirect=True)
+    def test_a_registry_that_takes_no_record_is_found_out_before_renting(
+        self, door, candidate, engine, cloud, project, log_in, repository, store, retry
+    ):
+        log_in(door.host)
+        name = Publisher(repository, store, retry).push(engine, candidate()[0]).name
+        door.fail("PUT .*/manifests/sha256:.*", *[(400, b"MANIFEST_INVALID")] * 4)
+        project.matrix(f"repository: {repository}\n", ONE_GPU_CELL)
+        project.program("docker", f'[ "$1" = buildx ] || exec {shutil.which("docker")} "$@"')
+        for command in (["smoke", name, "--tag"], ["build", "--push", "--until=build"]):
+            result = project.run(*command, "--runner=runpod")
+            assert (result.status, cloud.created) == (4, [])
+            assert "refuses imgbuild's records" in result.err
 
     def test_passing_faults_are_retried(self, door, release, log_in, served, clock):
         log_in(door.host)

@@ -29,6 +29,11 @@ class Publisher:
         self._store = store
         self._retry = retry
 
+    def require_writable(self) -> None:
+        """Before anything is built or rented: that a pass could be kept here."""
+        self.repository.require_push_access()
+        self._records.require_accepted()
+
     def push(self, engine: Engine, image: Image) -> Pushed:
         return staging.push(engine, image, self.repository, self._retry)
 

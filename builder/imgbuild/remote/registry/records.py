@@ -1,19 +1,33 @@
-"""A JSON document and the files that go with it, kept under a tag as an OCI artifact."""
+"""A JSON document and the files that go with it, kept under a tag.
+
+A record is an OCI artifact. Where a registry takes only types that it knows, as GitLab's does,
+the same files go in a manifest with an image's types, which an annotation marks as a record.
+"""
 
 import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from imgbuild.errors import MachineError
-from imgbuild.remote.registry.repository import OCI_MANIFEST, DeniedError, Entry, Repository
+from imgbuild.remote.registry.repository import (
+    OCI_MANIFEST,
+    DeniedError,
+    Entry,
+    RejectedError,
+    Repository,
+)
 from imgbuild.store import Store
 
 # The format's version. A record of any other counts as absent.
 RECORD = "application/vnd.imgbuild.record.v1+json"
 _EMPTY = "application/vnd.oci.empty.v1+json"
+_IMAGE_CONFIG = "application/vnd.oci.image.config.v1+json"
+_IMAGE_LAYER = "application/vnd.oci.image.layer.v1.tar"
+_MARK = "imgbuild.record"
+
+Blob = dict[str, object]  # its digest and size
 
 
 @dataclass(frozen=True)
@@ -23,20 +37,17 @@ class Records:
 
     def put(self, tag: str, document: object, files: Iterable[str] = ()) -> None:
         """`files` are the store's, by sha256. The tag is written last, so a record is whole."""
-        with self.store.scratch() as scratch:
-            (scratch / "config").write_text("{}")
-            (scratch / "document").write_text(json.dumps(document, indent=2))
-            config = self._upload(scratch / "config", _EMPTY)
-            layers = [self._upload(scratch / "document", RECORD)]
-        layers += [self._upload(self.store.path(f), "application/octet-stream") for f in files]
-        fields = {
-            "schemaVersion": 2,
-            "mediaType": OCI_MANIFEST,
-            "artifactType": RECORD,
-            "config": config,
-            "layers": layers,
-        }
-        self.repository.put(tag, Entry(json.dumps(fields).encode(), OCI_MANIFEST))
+        self._write(tag, document, files)
+
+    def require_accepted(self) -> None:
+        """Write one, with no tag and the same each time, to see that the registry takes it."""
+        try:
+            self._write(None, {"purpose": "imgbuild's test that records can be written"}, ())
+        except RejectedError as error:
+            raise MachineError(
+                f"this registry refuses imgbuild's records, so a pass could not be kept: {error}\n"
+                "Give the matrix a `repository:` in one that takes OCI manifests."
+            ) from None
 
     def get(self, tag: str) -> Any:
         """The document, or None. Its files are then in the store."""
@@ -44,7 +55,7 @@ class Records:
             entry = self.repository.get(tag)
         except DeniedError:
             return None
-        if not entry or entry.fields.get("artifactType") != RECORD:
+        if not entry or not _is_record(entry.fields):
             return None
         document, *files = (layer["digest"] for layer in entry.fields["layers"])
         with self.store.scratch() as scratch:
@@ -55,8 +66,48 @@ class Records:
             self.repository.download(document, scratch / "document")
             return json.loads((scratch / "document").read_bytes())
 
-    def _upload(self, file: Path, media_type: str) -> dict[str, object]:
-        return {"mediaType": media_type, **self.repository.upload(file)}
+    def _write(self, tag: str | None, document: object, files: Iterable[str]) -> None:
+        blobs = [self._upload(document)]
+        blobs += [self.repository.upload(self.store.path(file)) for file in files]
+        try:
+            self._put_manifest(tag, self._as_artifact(blobs))
+        except RejectedError:
+            self._put_manifest(tag, self._as_image(blobs))
+
+    def _as_artifact(self, blobs: list[Blob]) -> dict[str, object]:
+        document, *files = blobs
+        return {
+            "artifactType": RECORD,
+            "config": {"mediaType": _EMPTY, **self._upload({})},
+            "layers": [
+                {"mediaType": RECORD, **document},
+                *({"mediaType": "application/octet-stream", **file} for file in files),
+            ],
+        }
+
+    def _as_image(self, blobs: list[Blob]) -> dict[str, object]:
+        """For no platform, so that no engine runs it."""
+        layers = {"type": "layers", "diff_ids": [blob["digest"] for blob in blobs]}
+        config = {"architecture": "unknown", "os": "unknown", "config": {}, "rootfs": layers}
+        return {
+            "config": {"mediaType": _IMAGE_CONFIG, **self._upload(config)},
+            "layers": [{"mediaType": _IMAGE_LAYER, **blob} for blob in blobs],
+            "annotations": {_MARK: RECORD},
+        }
+
+    def _put_manifest(self, tag: str | None, fields: dict[str, object]) -> None:
+        content = json.dumps({"schemaVersion": 2, "mediaType": OCI_MANIFEST, **fields}).encode()
+        entry = Entry(content, OCI_MANIFEST)
+        self.repository.put(tag or entry.digest, entry)
+
+    def _upload(self, document: object) -> Blob:
+        with self.store.scratch() as scratch:
+            (scratch / "document").write_text(json.dumps(document, indent=2))
+            return self.repository.upload(scratch / "document")
+
+
+def _is_record(fields: dict[str, Any]) -> bool:
+    return RECORD in (fields.get("artifactType"), (fields.get("annotations") or {}).get(_MARK))
 
 
 def _hex(digest: str) -> str:

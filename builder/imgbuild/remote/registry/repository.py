@@ -33,6 +33,10 @@ class DeniedError(MachineError):
     """Some registries also say this of a repository that does not exist yet."""
 
 
+class RejectedError(MachineError):
+    """The registry understood the request, and will not have it."""
+
+
 def digest_of_bytes(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
@@ -140,9 +144,8 @@ class Repository:
                 f"access to {self.name} is denied. Check the name, and `docker login {self.host}`."
             )
         if not response.is_success:
-            raise MachineError(
-                f"{self.name} answered {response.status_code}: {response.text[:300]}"
-            )
+            kind = RejectedError if response.is_client_error else MachineError
+            raise kind(f"{self.name} answered {response.status_code}: {response.text[:300]}")
         return response
 
 
