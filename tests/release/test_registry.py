@@ -188,6 +188,17 @@ class TestWithARegistry:
             assert (result.status, cloud.created) == (4, [])
             assert "refuses imgbuild's records" in result.err
 
+    def test_an_unchanged_cell_costs_only_the_pulls_of_its_two_records(
+        self, door, release, log_in, repository, store, retry
+    ):
+        log_in(door.host)
+        _, tags, _ = release()
+        publisher = Publisher(repository, store, retry)
+        publisher.repository.require_push_access()  # so that it has its token
+        door.requests.clear()
+        assert publisher.tag(publisher.find("inputs"), tags[:1]) == (tags, True)
+        assert len(door.asked("GET .*/manifests/.*")) == 2
+
     def test_passing_faults_are_retried(self, door, release, log_in, served, clock):
         log_in(door.host)
         door.fail("PUT .*/manifests/staging-.*", (400, b"try later"))

@@ -73,23 +73,24 @@ class Publisher:
 
     def released(self, reference: str) -> Release | None:
         """What a tag or digest names just now, if that has passed."""
-        entry = self.repository.get(reference)
-        release = self._recorded(entry.digest) if entry else None
+        digest = self.repository.digest(reference)
+        release = self._recorded(digest) if digest else None
         return release if release and release.passed else None
 
     def tag(self, release: Release, moving: Sequence[str]) -> tuple[list[str], bool]:
         """Point the cell's tags at a release. The registry is always asked afresh."""
         digest = release.image.digest
-        if not (entry := self.repository.get(digest)):
-            raise MachineError(f"{self.repository.name} no longer has {digest}.")
         tags = all_tags(moving, digest)
-        held = {tag: self.repository.get(self.reference_of(tag)) for tag in tags}
-        astray = [tag for tag in tags if held[tag] != entry]
+        held = {tag: self.repository.digest(self.reference_of(tag)) for tag in tags}
+        astray = [tag for tag in tags if held[tag] != digest]
         fixed = fixed_tag(moving[0], digest)
         if fixed in astray and held[fixed]:
             raise MachineError(f"{fixed} names another image, and a digest tag never moves.")
-        for tag in sorted(astray, key=lambda tag: tag != fixed):
-            self.repository.put(self.reference_of(tag), entry)
+        if astray:
+            if not (entry := self.repository.get(digest)):
+                raise MachineError(f"{self.repository.name} no longer has {digest}.")
+            for tag in sorted(astray, key=lambda tag: tag != fixed):
+                self.repository.put(self.reference_of(tag), entry)
         release.remember(self._store, moving[0])
         return tags, not astray
 

@@ -95,6 +95,16 @@ class Repository:
         media_type = self._checked(response).headers.get("Content-Type", OCI_MANIFEST)
         return Entry(response.content, media_type)
 
+    def digest(self, reference: str) -> str | None:
+        """What a tag names. Docker Hub counts each `get` as a pull, and this as none."""
+        response = self._send("HEAD", f"manifests/{reference}", Accept=", ".join(_ACCEPTED))
+        if response.status_code == 404:
+            return None
+        if response.is_success and (named := response.headers.get("Docker-Content-Digest")):
+            return str(named)
+        entry = self.get(reference)  # the header is optional, and a refusal's reason is in a body
+        return entry.digest if entry else None
+
     def put(self, tag: str, entry: Entry) -> None:
         headers = {"Content-Type": entry.media_type}
         self._checked(self._send("PUT", f"manifests/{tag}", entry.content, **headers))
@@ -151,7 +161,7 @@ class Repository:
 
 def is_public(image: str, retry: RetryPolicy) -> bool:
     try:
-        return bool(Repository(image, retry, anonymous=True).get(Name.parse(image).reference))
+        return bool(Repository(image, retry, anonymous=True).digest(Name.parse(image).reference))
     except DeniedError:
         return False
 
