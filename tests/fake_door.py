@@ -30,9 +30,11 @@ class Door(Service):
         if request.path == "/token":
             if request.method != "GET":
                 return 404, {}
+            if request.query.get("tenant") != "a" or not request.headers["User-Agent"]:
+                return 403, {}
             return (200, {"token": "issued"}) if given == f"Basic {BASIC}" else (401, {})
         if given != "Bearer issued":
-            challenge = f'Bearer realm="{self.url}/token",service="door"'
+            challenge = f'Bearer realm="{self.url}/token?tenant=a",service="door"'
             return 401, b"", {"WWW-Authenticate": challenge}
         if kind := self.unknown_type(request):
             error = {"code": "MANIFEST_INVALID", "detail": f"unknown media type: {kind}"}

@@ -15,7 +15,7 @@ from imgbuild.release import gate
 from imgbuild.release.publisher import Publisher
 from imgbuild.remote.registry.cache import RegistryCache
 from imgbuild.remote.registry.names import Name
-from imgbuild.remote.registry.repository import OCI_MANIFEST, is_public
+from imgbuild.remote.registry.repository import OCI_MANIFEST, Repository, is_public
 from imgbuild.store import Store
 
 TAG = f"t-{GPU_CELL}"
@@ -231,3 +231,11 @@ def test_a_registry_that_refuses_the_shelf_stops_no_build(server, store, retry, 
     remote_cache.put("warm", "key", {})
     assert remote_cache.get("warm", "key") is None
     assert "stays on this machine" in capsys.readouterr().err
+
+
+def test_a_token_is_asked_for_with_the_realms_own_query_and_our_name(server, retry):
+    challenge = ("WWW-Authenticate", f'Bearer realm="{server.url}/token?tenant=a",service="s"')
+    server.answers["/v2/llm/manifests/a"] = [(401, b"", challenge), (200, b"{}")]
+    server.answers["/token?tenant=a&service=s"] = [(200, b'{"token": "issued"}')]
+    assert Repository(f"{server.url.removeprefix('http://')}/llm", retry).get("a")
+    assert server.headers[1]["User-Agent"].startswith("imgbuild/")

@@ -28,7 +28,7 @@ class RegistryAuth(httpx.Auth):
         scheme, _, rest = response.headers.get("WWW-Authenticate", "").partition(" ")
         challenge = dict(re.findall(r'(\w+)="([^"]*)"', rest))
         if scheme.lower() == "bearer" and "realm" in challenge:
-            answer = yield self._token_request(challenge)
+            answer = yield self._token_request(challenge, request.headers["User-Agent"])
             if not answer.is_success:
                 return
             answer.read()
@@ -41,16 +41,18 @@ class RegistryAuth(httpx.Auth):
         request.headers["Authorization"] = self._header
         yield request
 
-    def _token_request(self, challenge: dict[str, str]) -> httpx.Request:
+    def _token_request(self, challenge: dict[str, str], agent: str) -> httpx.Request:
         realm, login = challenge["realm"], self._login
         asked = {name: value for name, value in challenge.items() if name in ("service", "scope")}
         limit = {"timeout": httpx.Timeout(60).as_dict()}
+        headers = {"User-Agent": agent}
         if login and login.username == docker.auth.TOKEN_USERNAME:
             asked |= {"grant_type": "refresh_token", "refresh_token": login.password}
             form = asked | {"client_id": "imgbuild"}
-            return httpx.Request("POST", realm, data=form, extensions=limit)
-        headers = {"Authorization": _basic(login)} if login else {}
-        return httpx.Request("GET", realm, params=asked, headers=headers, extensions=limit)
+            return httpx.Request("POST", realm, data=form, headers=headers, extensions=limit)
+        headers |= {"Authorization": _basic(login)} if login else {}
+        address = httpx.URL(realm).copy_merge_params(asked)  # the realm may have a query of its own
+        return httpx.Request("GET", address, headers=headers, extensions=limit)
 
 
 def _basic(login: Login) -> str:
