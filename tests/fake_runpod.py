@@ -1,5 +1,6 @@
 """RunPod's REST v2 on loopback. Requests are held to its OpenAPI document, when that is given."""
 
+import argparse
 import json
 import os
 import re
@@ -43,6 +44,25 @@ def validate(method, path, query, body):
         conforms(read.get(parameters[name].get("type"), str)(query[name]), parameters[name])
     if body is not None or "requestBody" in operation:
         conforms(body, operation["requestBody"]["content"]["application/json"]["schema"])
+
+
+def runpodctl(command):
+    """The pod that a `runpodctl pod create` asks for. Its defaults win over a template's values."""
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--template-id", required=True)
+    parser.add_argument("--compute-type", choices=["GPU", "CPU"], default="GPU")
+    parser.add_argument("--gpu-id")
+    parser.add_argument("--gpu-count", type=int, default=1)
+    parser.add_argument("--container-disk-in-gb", type=int, default=20)
+    parser.add_argument("--volume-in-gb", type=int, default=0)
+    parser.add_argument("--volume-mount-path", default="/workspace")
+    parser.add_argument("--min-cuda-version")
+    words = shlex.split(command)
+    assert words[:3] == ["runpodctl", "pod", "create"]
+    pod = parser.parse_args(words[3:])
+    assert (pod.compute_type == "GPU") == bool(pod.gpu_id)
+    assert pod.gpu_id or not pod.volume_in_gb, "a CPU pod can have only a network volume"
+    return pod
 
 
 class FakeRunPod(Cloud):

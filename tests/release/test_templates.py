@@ -2,16 +2,16 @@ import json
 
 import pytest
 from fake_cloud import A40
-from fake_runpod import openapi, validate
+from fake_runpod import openapi, runpodctl, validate
 from jsonschema import ValidationError
-from releasing import GPU_CELL, BenchRunner, a_gpu_manifest, only_vast
+from releasing import GPU_CELL, BenchRunner, a_gpu_manifest, only_runpod, only_vast
 from support import ONE_GPU_CELL
 
 from imgbuild.image.pushed import Pushed
 from imgbuild.release import gate
 from imgbuild.release.released import Release
 from imgbuild.release.tags import give_tags
-from imgbuild.release.templates import vast
+from imgbuild.release.templates import runpod, vast
 from imgbuild.release.templates.template import Template
 from imgbuild_pod.manifest import Device, Run, Warm
 
@@ -79,6 +79,24 @@ def a_template(**changes):
     report = {"digest": DIGEST, "passed": True, "device": {"name": A40}}
     release = Release(Pushed("", DIGEST, DIGEST, 3e9, 7.2e9), manifest, [report])
     return Template(manifest.tag, release, 50)
+
+
+@only_runpod
+def test_the_printed_runpodctl_command_gives_the_templates_disk_volume_and_driver(cloud, retry):
+    pod = runpodctl(runpod.Account(retry).publish(a_template(), None).launch)
+    assert (pod.template_id, pod.gpu_id) == (cloud.templates[0]["id"], A40)
+    assert (pod.container_disk_in_gb, pod.min_cuda_version) == (28, "12.8")
+    assert (pod.volume_in_gb, pod.volume_mount_path) == (50, "/workspace")
+
+
+@only_runpod
+def test_a_cpu_pod_on_runpod_is_promised_no_volume(cloud, retry):
+    template = a_template(cuda=None, arch="cpu", cards=[])
+    pod = runpodctl(runpod.Account(retry).publish(template, None).launch)
+    assert (pod.compute_type, pod.container_disk_in_gb) == ("CPU", 28)
+    assert "mounts" not in cloud.templates[0]
+    assert "network volume" in runpod.notes(template)[0]
+    assert not runpod.notes(a_template())
 
 
 @only_vast

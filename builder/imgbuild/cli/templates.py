@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
             )
             continue
         template = Template(cell.tag, release, args.volume)
-        caveats = reports.caveats(release.reports)
+        caveats = reports.caveats(release.reports) + provider.notes(template)
         for caveat in caveats:
             retry.progress.say(f"{cell.id}: {caveat}")
         entries.append({"cell": cell.id, "request": provider.request(template), "notes": caveats})

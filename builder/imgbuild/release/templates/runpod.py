@@ -13,13 +13,14 @@ from imgbuild_pod.versions import numbers
 
 def request(template: Template) -> Request:
     cuda = template.release.manifest.cuda
+    volume = {"mounts": {"persistent": {"size": template.volume, "path": VOLUME}}}
     return {
         "name": template.name,
         "image": template.image,
         "category": "NVIDIA" if cuda else "CPU",
         "allowedCudaVersions": cuda_versions_from(cuda) if cuda else [],
         "disk": template.disk,
-        "mounts": {"persistent": {"size": template.volume, "path": VOLUME}},
+        **(volume if template.release.manifest.is_gpu else {}),
         "ports": ["22/tcp"],
         "env": {
             "IMGBUILD_TESTED_ON": ", ".join(template.release.tested_on),
@@ -28,6 +29,15 @@ def request(template: Template) -> Request:
         "startSsh": True,
         "startJupyter": False,
     }
+
+
+def notes(template: Template) -> list[str]:
+    if template.release.manifest.is_gpu:
+        return []
+    return [
+        "RunPod gives a CPU pod no volume of its own, so a stop loses all work. "
+        "Attach a network volume, as with `--network-volume-id ID`."
+    ]
 
 
 def cuda_versions_from(lowest: str) -> list[str]:
@@ -60,8 +70,13 @@ class Account:
 
 
 def _launch(template: Template, template_id: str) -> str:
-    where = ["--compute-type", "CPU"]
-    if template.release.manifest.is_gpu:
-        where = ["--gpu-id", template.release.tested_on[0]]
-        where += ["--gpu-count", str(template.release.manifest.gpu_counts[0])]
-    return shlex.join(["runpodctl", "pod", "create", "--template-id", template_id, *where])
+    """runpodctl's own defaults, a 20 GB disk and no volume, would overrule the template's."""
+    manifest = template.release.manifest
+    words = ["runpodctl", "pod", "create", "--template-id", template_id]
+    words += ["--container-disk-in-gb", str(template.disk)]
+    if not manifest.is_gpu:
+        return shlex.join([*words, "--compute-type", "CPU"])
+    words += ["--volume-in-gb", str(template.volume), "--volume-mount-path", VOLUME]
+    words += ["--gpu-id", template.release.tested_on[0], "--gpu-count", str(manifest.gpu_counts[0])]
+    words += ["--min-cuda-version", manifest.cuda] if manifest.cuda else []
+    return shlex.join(words)

@@ -44,6 +44,11 @@ def request(template: Template) -> Request:
     }
 
 
+def notes(template: Template) -> list[str]:
+    """Vast's template says all that it needs to in its readme."""
+    return []
+
+
 class Account:
     def __init__(self, retry: RetryPolicy) -> None:
         self._api = Vast(retry).api
