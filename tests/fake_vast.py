@@ -146,6 +146,7 @@ class FakeVast(Cloud):
         return 200, "".join(f"{line}\n" for line in lines).encode()
 
     def store(self, fields):
+        assert {f"docker_login_{part}" for part in ("repo", "user", "pass")} <= fields.keys()
         filters = json.dumps(fields["extra_filters"])
         template = fields | {
             "creator_id": ME,

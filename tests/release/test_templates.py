@@ -100,6 +100,12 @@ def test_a_cpu_pod_on_runpod_is_promised_no_volume(cloud, retry):
 
 
 @only_vast
+def test_a_public_images_vast_template_has_empty_login_fields(cloud, retry):
+    vast.Account(retry).publish(a_template(), None)
+    assert [cloud.templates[0][f"docker_login_{n}"] for n in ("repo", "user", "pass")] == [""] * 3
+
+
+@only_vast
 def test_publishing_many_cells_stays_within_vasts_rate_limit(cloud, retry):
     account = vast.Account(retry)
     for n in range(3):

@@ -11,6 +11,9 @@ from imgbuild.templating import render
 from imgbuild_pod.job.choosing import promise, shorthand
 from imgbuild_pod.versions import numbers
 
+# Vast's guide calls these required, and empty where there is no login.
+_LOGIN_FIELDS = ("docker_login_repo", "docker_login_user", "docker_login_pass")
+
 
 def request(template: Template) -> Request:
     manifest, image = template.release.manifest, Name.parse(template.image)
@@ -54,7 +57,7 @@ class Account:
         self._api = Vast(retry).api
 
     def publish(self, template: Template, login: Login | None) -> Published:
-        wanted, secret = request(template), {}
+        wanted, secret = request(template), dict.fromkeys(_LOGIN_FIELDS, "")
         if login:
             self._api.keep_secret(login.password)
             wanted["docker_login_repo"] = Name.parse(template.image).host
