@@ -113,6 +113,18 @@ def test_publishing_many_cells_stays_within_vasts_rate_limit(cloud, retry):
     assert (len(cloud.templates), cloud.too_frequent) == (3, 0)
 
 
+@pytest.mark.parametrize(("user", "warned"), [("AWS", True), ("reader", False)])
+def test_a_login_that_a_template_would_outlive_gets_a_note(
+    server, retry, monkeypatch, capsys, user, warned
+):
+    server.status = 401
+    monkeypatch.setenv("IMGBUILD_PULL_USER", user)
+    monkeypatch.setenv("IMGBUILD_PULL_TOKEN", "token")
+    template = a_template(tag=f"{server.url.removeprefix('http://')}/llm:cell")
+    assert template.login(retry).username == user
+    assert ("lasts 12 hours" in capsys.readouterr().err) == warned
+
+
 @pytest.mark.skipif(not openapi(), reason="needs IMGBUILD_TEST_RUNPOD_OPENAPI")
 def test_the_fake_runpod_refuses_what_the_openapi_document_does():
     validate("POST", "/v2/templates", {}, {"name": "a", "image": "b"})

@@ -13,6 +13,7 @@ from imgbuild_pod.manifest import Warm
 
 SPARE_DISK = 20  # gigabytes
 VOLUME = "/workspace"
+_ECR_USER = "AWS"  # the name that goes with every ECR password
 
 Request = dict[str, Any]
 Change = Literal["created", "updated", "unchanged"]
@@ -38,6 +39,11 @@ class Template:
         if is_public(self.image, retry):
             return None
         if login := pull_login():
+            if login.username == _ECR_USER:
+                retry.progress.say(
+                    f"note: an ECR password lasts 12 hours, and after that no pod of {self.name} "
+                    "can pull its image. Release to a registry whose tokens last, or a public one."
+                )
             return login
         raise InputError(
             f"{self.image} is private. Make it public, or set IMGBUILD_PULL_USER and "
