@@ -23,8 +23,8 @@ def free_bytes(folders: list[str]) -> dict[str, int]:
 
 
 def model_cache(hf_home: str, mounts: Mounts) -> Diagnosis:
-    if mounts.is_persistent(hf_home):
-        return Diagnosis("hf-home", "pass", f"{hf_home} is persistent")
+    if mounts.outlasts_a_stop(hf_home):
+        return Diagnosis("hf-home", "pass", _lasting(hf_home, mounts))
     message = f"{hf_home} goes with the container, so models would be downloaded again"
     return Diagnosis("hf-home", "warn", message, _move("HF_HOME", mounts))
 
@@ -32,13 +32,13 @@ def model_cache(hf_home: str, mounts: Mounts) -> Diagnosis:
 def output_folder(folder: str | None, mounts: Mounts) -> Diagnosis:
     if not folder:
         return Diagnosis("output-dir", "skip", "no --output-dir was named")
-    if not mounts.is_persistent(folder):
+    if not mounts.outlasts_a_stop(folder):
         message = f"{folder} is on no persistent mount, so checkpoints would go with the container"
         return Diagnosis("output-dir", "fail", message, _move("it", mounts))
     if not is_writable(folder):
         fix = "Change its owner, mount it read-write, or choose another."
         return Diagnosis("output-dir", "fail", f"{folder} can't be written to", fix)
-    return Diagnosis("output-dir", "pass", f"{folder} is persistent")
+    return Diagnosis("output-dir", "pass", _lasting(folder, mounts))
 
 
 def free_disk(free: dict[str, int]) -> Diagnosis:
@@ -50,6 +50,12 @@ def free_disk(free: dict[str, int]) -> Diagnosis:
     return Diagnosis(
         "disk", "fail" if free[folder] < TOO_LITTLE else "warn", f"only {message}", fix
     )
+
+
+def _lasting(folder: str, mounts: Mounts) -> str:
+    if mounts.is_on_kept_disk(folder):
+        return f"{folder} outlasts a stop, and goes when the instance is destroyed"
+    return f"{folder} is persistent"
 
 
 def _move(what: str, mounts: Mounts) -> str:

@@ -81,7 +81,7 @@ def _open_log(job: Job) -> Log:
         log = Log(Path(tempfile.mkdtemp(prefix="imgbuild-logs-")))
         log.say(f"{folder} can't be written to: {error.strerror}")
     log.say(f"running `{shlex.join(job.command)}`, with its log in {log.path}")
-    if not mounts.is_persistent(str(log.path)):
+    if not mounts.outlasts_a_stop(str(log.path)):
         log.say("that log goes with the container. Attach a volume, or pass --notify")
     return log
 

@@ -20,6 +20,8 @@ from imgbuild_pod.volume import copies
 def set_up() -> None:
     from imgbuild_pod.startup.greeting import greet
 
+    with _surviving("making the volume's folder"):  # first, since some variables depend on it
+        Mounts.here().make_volume()
     _open_up(container_environment(), ssh=True)
     _move_in()
     with _surviving("the greeting"):

@@ -13,6 +13,7 @@ _FLEETING = {"overlay", "fuse.fuse-overlayfs", "aufs", "tmpfs", "ramfs", "devtmp
 # Engines and drivers mount things here, and none of them is a place for data.
 _SYSTEM = ("/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/sys", "/usr", "/var", "/boot")
 _USUAL_VOLUME = "/workspace"
+_ON_VAST = "VAST_CONTAINERLABEL"  # set in each instance, whose one disk is kept while it is stopped
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -20,7 +21,8 @@ def is_within(path: str, folder: str) -> bool:
 
 
 class Mounts:
-    def __init__(self, mountinfo: str, in_container: bool) -> None:
+    def __init__(self, mountinfo: str, in_container: bool, disk_is_kept: bool = False) -> None:
+        """`disk_is_kept` says that the container's own files outlast a stop, though no deletion."""
         self._persistent: dict[str, bool] = {}  # by mount point; a later mount hides an earlier one
         for line in mountinfo.splitlines():
             mount, _, source = line.partition(" - ")
@@ -28,19 +30,37 @@ class Mounts:
             self._persistent[point] = source.split()[0] not in _FLEETING
         # Whatever its type, a container's own file system goes when the container does.
         self._persistent["/"] = self._persistent.get("/", True) and not in_container
+        self._disk_is_kept = disk_is_kept and not self._persistent["/"]
 
     @classmethod
     def here(cls) -> Mounts:
         in_container = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
         try:
             with open("/proc/self/mountinfo", encoding="utf-8", errors="surrogateescape") as table:
-                return cls(table.read(), in_container)
+                return cls(table.read(), in_container, _ON_VAST in os.environ)
         except OSError:  # not Linux
             return cls("", in_container)
 
     def is_persistent(self, path: str) -> bool:
-        real = os.path.realpath(path)
-        return self._persistent[max((p for p in self._persistent if is_within(real, p)), key=len)]
+        """On a lasting mount, or in a plain folder that serves as the volume."""
+        point = self._mount_of(path)
+        if self._persistent[point]:
+            return True
+        if not (volume := self.volume()):
+            return False
+        is_inside = is_within(os.path.realpath(path), os.path.realpath(volume))
+        return is_inside and point == self._mount_of(volume)
+
+    def outlasts_a_stop(self, path: str) -> bool:
+        return self.is_persistent(path) or self.is_on_kept_disk(path)
+
+    def is_on_kept_disk(self, path: str) -> bool:
+        return self._disk_is_kept and self._mount_of(path) == "/"
+
+    def make_volume(self) -> None:
+        """Where the disk is kept and nothing is mounted, a folder on it serves."""
+        if self._disk_is_kept and VOLUME not in os.environ and not self.volume():
+            os.makedirs(_USUAL_VOLUME, exist_ok=True)
 
     def volume(self) -> str | None:
         """The mount to keep things on, where the root file system is not to be trusted."""
@@ -56,4 +76,10 @@ class Mounts:
             and os.path.isdir(point)
             and os.access(point, os.W_OK)
         ]
+        if not volumes and self.is_on_kept_disk(_USUAL_VOLUME):
+            return _USUAL_VOLUME if os.access(_USUAL_VOLUME, os.W_OK) else None
         return min(volumes, key=lambda point: (point != _USUAL_VOLUME, len(point)), default=None)
+
+    def _mount_of(self, path: str) -> str:
+        real = os.path.realpath(path)
+        return max((point for point in self._persistent if is_within(real, point)), key=len)
