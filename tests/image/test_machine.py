@@ -1,9 +1,14 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 from support import a_manifest
 
 from imgbuild.errors import MachineError
 from imgbuild.image import disk
-from imgbuild.image.devices import match_gpus, parse_gpus
+from imgbuild.image.devices import Hardware, match_gpus, parse_gpus
+from imgbuild.image.engine import StartError
+from imgbuild.image.engine_disk import images_folder
 
 A40_IMAGE = a_manifest(cuda="12.8", arch="sm86", cards=["NVIDIA A40"], oldest_driver="525.60.13")
 
@@ -48,3 +53,30 @@ def test_a_build_that_would_not_fit_is_refused(engine, tmp_path, needed):
     disk.require_room((0, 0), tmp_path, engine, None)
     with pytest.raises(MachineError, match="needs about 1000000000 GB"):
         disk.require_room(needed, tmp_path, engine, None)
+
+
+@pytest.mark.parametrize(
+    "said", ['could not select device driver ""', "failed to discover GPU vendor from CDI"]
+)
+def test_an_engine_without_the_toolkit_simply_has_no_gpu(said):
+    def output(*_, **__):
+        raise StartError(said)
+
+    match = Hardware(SimpleNamespace(output=output)).match(A40_IMAGE, None)
+    assert match.absence.endswith("the engine has no GPU")
+
+
+@pytest.mark.parametrize(
+    ("store", "socket", "settings", "folder"),
+    [
+        ("io.containerd.snapshotter.v1", "/run/containerd", "", "/var/lib/containerd"),
+        ("io.containerd.snapshotter.v1", "/run/containerd", 'root = "/big"', "/big"),
+        ("io.containerd.snapshotter.v1", "/var/run/docker/containerd", "", "/moved"),
+        ("extfs", "/run/containerd", "", "/moved"),
+    ],
+)
+def test_the_disk_that_is_measured_holds_the_images(tmp_path, store, socket, settings, folder):
+    (tmp_path / "config.toml").write_text(settings)
+    info = {"DockerRootDir": "/moved", "DriverStatus": [["driver-type", store]]}
+    info["Containerd"] = {"Address": f"{socket}/containerd.sock"}
+    assert images_folder(info, tmp_path / "config.toml") == Path(folder)

@@ -12,6 +12,8 @@ from imgbuild_pod.system import processor
 from imgbuild_pod.versions import numbers
 
 _QUERY = ["nvidia-smi", "--query-gpu=uuid,name,compute_cap,driver_version", "--format=csv,noheader"]
+# What an engine says when it has no way to give out GPUs. The second is Docker 29's.
+_NO_TOOLKIT = ("could not select device driver", "failed to discover GPU vendor from CDI")
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,6 @@ class Hardware:
         try:
             status, lines = self._engine.output(image, _QUERY, gpus=["all"])
         except StartError as error:
-            no_toolkit = "could not select device driver" in str(error)
+            no_toolkit = any(words in str(error) for words in _NO_TOOLKIT)
             return [], "" if no_toolkit else f" that works ({error})"
         return ([], f" that works ({' '.join(lines)})") if status else (parse_gpus(lines), "")

@@ -21,6 +21,7 @@ import docker.types
 import requests
 
 from imgbuild.errors import CellError, MachineError
+from imgbuild.image.engine_disk import images_folder
 from imgbuild.store.sessions import Session
 
 PLATFORM = "linux/amd64"
@@ -171,7 +172,7 @@ class Engine:
     @property
     def data_folder(self) -> Path | None:
         """Where the engine keeps images, if that is on this machine."""
-        folder = Path(self._info["DockerRootDir"])
+        folder = images_folder(self._info)
         return folder if self._is_local and os.path.exists(folder) else None
 
     @_answering()
