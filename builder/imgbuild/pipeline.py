@@ -6,6 +6,7 @@ from pathlib import Path
 
 from imgbuild.files import holds
 from imgbuild.image import buildx, disk, render
+from imgbuild.image.base import Bases, keeping_what_is_unchanged
 from imgbuild.image.services import Services
 from imgbuild.lock.locking import Locker
 from imgbuild.lock.sources import Sources
@@ -69,6 +70,17 @@ class Pipeline:
                     if finished == self._options.until:
                         break
             outcomes.append(outcome)
+        return outcomes
+
+    def run_with_bases(self) -> list[Outcome]:
+        """The bases are locked last, since each cell's upgrade drops its base's lock."""
+        bases = Bases(self._plan, self._services)
+        with keeping_what_is_unchanged(self._plan):
+            outcomes = self.run()
+            for cell, outcome in zip(self._plan.cells, outcomes, strict=True):
+                if not (outcome.error or bases.is_locked(cell)):
+                    with outcome.recording(), outcome.stage("base"):
+                        bases.lock(cell)
         return outcomes
 
     def _in_order(self, cell: CellStages) -> Iterator[str]:

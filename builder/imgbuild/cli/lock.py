@@ -11,11 +11,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--upgrade", action="store_true", help="take today's versions, commits and base image"
     )
+    parser.add_argument(
+        "--with-base",
+        action="store_true",
+        help="also lock the base image and its Debian packages, which takes a Docker engine",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     plan, clones = arguments.read_matrix(args)
     from imgbuild.pipeline import Options, Pipeline
 
-    outcomes = Pipeline(plan, Options("lock", clones, upgrade=args.upgrade)).run()
+    pipeline = Pipeline(plan, Options("lock", clones, upgrade=args.upgrade))
+    outcomes = pipeline.run_with_bases() if args.with_base else pipeline.run()
     return summarise(outcomes, args.json, stopped="locked")

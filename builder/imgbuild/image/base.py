@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from imgbuild.errors import CellError, MachineError
+from imgbuild.errors import CellError, InputError, MachineError
 from imgbuild.files import fingerprint
 from imgbuild.image.engine import Image
 from imgbuild.image.services import Services
@@ -64,12 +66,17 @@ class Bases:
         # BuildKit finds a local image only by a plain name, never by its digest.
         image = self._services.engine.tag(here, _name(lock.digest))
 
-        requested = sorted({*ALWAYS, *cell.apt})
+        requested = _requested(cell)
         debs = next((known for known in lock.sets if known.requested == requested), None)
         if not debs:
             debs = self._resolve(image, requested)
             write_lock(path, lock.model_copy(update={"sets": [*lock.sets, debs]}))
         return Base(image, lock.digest, debs, path.resolve(), self._keep(image, lock.digest))
+
+    def is_locked(self, cell: Cell) -> bool:
+        """Whether images/ has all that `lock` would write. Needs no engine."""
+        lock = read_lock(lock_path(self._plan, cell.base), BaseLock)
+        return lock is not None and any(debs.requested == _requested(cell) for debs in lock.sets)
 
     def locate(self, base: Base, debs: list[DebianPackage]) -> dict[str, list[str]]:
         _, lines = self._services.engine.output(base.image, ["sh", "-c", _ARCHIVES])
@@ -143,6 +150,32 @@ class Bases:
             )
         packages.sort(key=lambda package: package.name)
         return DebianSet(requested=requested, locked_at=now, packages=packages)
+
+
+@contextmanager
+def keeping_what_is_unchanged(plan: Plan) -> Iterator[None]:
+    """Around an upgrade: a lock that comes out the same but for its dates is left as it was."""
+
+    def undated(lock: BaseLock) -> object:
+        return lock.digest, {tuple(debs.requested): debs.packages for debs in lock.sets}
+
+    before = {}
+    for path in {lock_path(plan, cell.base) for cell in plan.cells}:
+        with suppress(InputError):  # an upgrade replaces a damaged one
+            before[path] = read_lock(path, BaseLock)
+    yield
+    for path, old in before.items():
+        if (
+            old
+            and (new := read_lock(path, BaseLock))
+            and new != old
+            and undated(new) == undated(old)
+        ):
+            write_lock(path, old)
+
+
+def _requested(cell: Cell) -> list[str]:
+    return sorted({*ALWAYS, *cell.apt})
 
 
 def _name(digest: str) -> str:
