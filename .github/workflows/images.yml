@@ -25,10 +25,16 @@ env:
 jobs:
   plan:
     runs-on: ubuntu-24.04
+    permissions:
+      contents: write # for the base's lock
+      packages: read
     outputs:
       jobs: ${{ steps.plan.outputs.jobs }}
+      commit: ${{ steps.base.outputs.commit }}
     steps:
       - uses: actions/checkout@v5
+        with:
+          ref: ${{ github.ref }} # its tip, which has any lock that an earlier run committed
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
@@ -42,11 +48,36 @@ jobs:
         run: |
           imgbuild render "$MATRIX" --check
           jobs=$(imgbuild plan "$MATRIX" --github --budget "$BUDGET")
-          if [ -z "$(jq -r '.include[0].registry' <<<"$jobs")" ]; then
+          registry=$(jq -r '.include[0].registry' <<<"$jobs")
+          if [ -z "$registry" ]; then
             echo "::error file=$MATRIX::Set 'repository:' to where the images should be pushed."
             exit 2
           fi
           echo "jobs=$jobs" >>"$GITHUB_OUTPUT"
+          echo "REGISTRY=$registry" >>"$GITHUB_ENV"
+      - name: Log in to the registry
+        if: env.REGISTRY
+        env:
+          USERNAME: ${{ vars.REGISTRY_USER || github.actor }}
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+        run: docker login --username "$USERNAME" --password-stdin "$REGISTRY" <<<"$TOKEN"
+      # Unlocked, each run would take that day's Debian, and so build and rent for every cell again.
+      - id: base
+        name: Lock the base, and commit that if it is new
+        run: |
+          imgbuild lock "$MATRIX" --with-base
+          git add --all -- "$(dirname "$MATRIX")/images/bases"
+          if ! git diff --cached --quiet; then
+            git config user.name "github-actions[bot]"
+            git config user.email "41898282+github-actions[bot]@users.noreply.github.com"
+            git commit --message "Lock the base image"
+            if ! git push origin "HEAD:$GITHUB_REF"; then
+              echo "::error::The base's lock can't be pushed, so nothing was rented. If the" \
+                "branch is protected, run the 'locks' workflow and merge its pull request."
+              exit 4
+            fi
+          fi
+          echo "commit=$(git rev-parse HEAD)" >>"$GITHUB_OUTPUT"
 
   cell:
     name: ${{ matrix.cell }}
@@ -64,6 +95,8 @@ jobs:
       IMGBUILD_HOME: /mnt/imgbuild
     steps:
       - uses: actions/checkout@v5
+        with:
+          ref: ${{ needs.plan.outputs.commit }}
       - name: Free the disk
         run: |
           sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift \
@@ -80,6 +113,7 @@ jobs:
             ${{ secrets.IMGBUILD_REQUIREMENT || vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - name: Log in to the registry
+        if: env.REGISTRY
         env:
           USERNAME: ${{ vars.REGISTRY_USER || github.actor }}
           TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
@@ -126,6 +160,8 @@ jobs:
       REGISTRY: ${{ fromJSON(needs.plan.outputs.jobs).include[0].registry }}
     steps:
       - uses: actions/checkout@v5
+        with:
+          ref: ${{ needs.plan.outputs.commit }}
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
@@ -135,6 +171,7 @@ jobs:
             ${{ secrets.IMGBUILD_REQUIREMENT || vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
       - name: Log in to the registry
+        if: env.REGISTRY
         env:
           USERNAME: ${{ vars.REGISTRY_USER || github.actor }}
           TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}

@@ -8,6 +8,7 @@ on:
 
 permissions:
   contents: write
+  packages: read
   pull-requests: write
 
 env:
@@ -27,9 +28,19 @@ jobs:
           REQUIREMENT: >-
             ${{ secrets.IMGBUILD_REQUIREMENT || vars.IMGBUILD_REQUIREMENT || '.' }}
         run: pip install "${REQUIREMENT:?Set the repository variable IMGBUILD_REQUIREMENT}"
+      - name: Find the registry, which may hold the base too
+        run: |
+          jobs=$(imgbuild plan "$MATRIX" --github)
+          echo "REGISTRY=$(jq -r '.include[0].registry' <<<"$jobs")" >>"$GITHUB_ENV"
+      - name: Log in to the registry
+        if: env.REGISTRY
+        env:
+          USERNAME: ${{ vars.REGISTRY_USER || github.actor }}
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+        run: docker login --username "$USERNAME" --password-stdin "$REGISTRY" <<<"$TOKEN"
       - name: Lock and render
         run: |
-          imgbuild lock "$MATRIX" --upgrade
+          imgbuild lock "$MATRIX" --upgrade --with-base
           imgbuild render "$MATRIX"
       - name: Open a pull request if anything changed
         env:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import rattler
 import yaml
-from support import ROOT, git
+from support import ROOT, commit, git
 
 from imgbuild.lock import network
 from imgbuild.release import github
@@ -43,6 +43,64 @@ def test_init_writes_workflows_at_the_top_of_the_repository_and_loses_nothing(pr
 def test_the_projects_own_workflows_are_what_init_writes():
     for name, text in github.workflows(Path("matrix.yaml"), ".").items():
         assert (ROOT / ".github/workflows" / name).read_text() == text
+
+
+def jobs_of(workflow):
+    return yaml.safe_load(github.workflows(Path("matrix.yaml"), ".")[workflow])["jobs"]
+
+
+def step(workflow, job, name):
+    (found,) = (s for s in jobs_of(workflow)[job]["steps"] if s.get("name", "").startswith(name))
+    return found
+
+
+def shell(project, script, **env):
+    """As a runner would, with the project's stand-in programs."""
+    env = os.environ | {"PATH": f"{project.folder}/bin:{os.environ['PATH']}"} | env
+    command = ["bash", "-eo", "pipefail", "-c", script]
+    return subprocess.run(command, cwd=project.folder, env=env, capture_output=True, text=True)
+
+
+@pytest.fixture
+def lock_the_base(project, tmp_path_factory):
+    """The plan job's step, in a checkout. Gives its result, and what the branch then is."""
+    origin = tmp_path_factory.mktemp("origin")
+    project.program(
+        "imgbuild", '[ "$3" = --with-base ] && mkdir -p images/bases && echo 1 >images/bases/a.json'
+    )
+    commit(project.folder)
+    git(origin, "clone", "--quiet", "--bare", project.folder, ".")
+    git(project.folder, "remote", "add", "origin", origin)
+
+    def run():
+        script, output = step("images.yml", "plan", "Lock the base")["run"], str(origin / "output")
+        env = {"MATRIX": "matrix.yaml", "GITHUB_REF": "refs/heads/main", "GITHUB_OUTPUT": output}
+        return shell(project, script, **env), git(origin, "rev-parse", "main")
+
+    run.origin = origin
+    return run
+
+
+def test_the_first_run_commits_the_base_lock_and_every_job_builds_from_that(lock_the_base):
+    (first, tip), (second, later) = lock_the_base(), lock_the_base()
+    assert (first.returncode, second.returncode, later) == (0, 0, tip)
+    assert git(lock_the_base.origin, "show", "main:images/bases/a.json") == "1"
+    assert (lock_the_base.origin / "output").read_text() == f"commit={tip}\n" * 2
+    for job in ("cell", "templates"):
+        checkout = jobs_of("images.yml")[job]["steps"][0]
+        assert checkout["with"]["ref"] == "${{ needs.plan.outputs.commit }}"
+
+
+def test_a_branch_that_refuses_the_base_lock_stops_the_run_before_renting(lock_the_base):
+    (hook := lock_the_base.origin / "hooks/pre-receive").parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\nexit 1\n")
+    hook.chmod(0o755)
+    result, _ = lock_the_base()
+    assert (result.returncode, "run the 'locks' workflow" in result.stdout) == (4, True)
+
+
+def test_the_weekly_upgrade_proposes_a_new_base_lock_and_not_its_removal():
+    assert "--upgrade --with-base" in step("locks.yml", "upgrade", "Lock and render")["run"]
 
 
 @pytest.mark.index
