@@ -36,8 +36,21 @@ jobs:
         if: env.REGISTRY
         env:
           USERNAME: ${{ vars.REGISTRY_USER || github.actor }}
-          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
-        run: docker login --username "$USERNAME" --password-stdin "$REGISTRY" <<<"$TOKEN"
+          TOKEN: ${{ secrets.REGISTRY_TOKEN }}
+          JOB_TOKEN: ${{ github.token }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+        run: |
+          if [[ $AWS_ACCESS_KEY_ID && $REGISTRY =~ \.dkr\.ecr\.([a-z0-9-]+)\. ]]; then
+            USERNAME=AWS # ECR's passwords last 12 hours, so each job asks for its own
+            TOKEN=$(aws ecr get-login-password --region "${BASH_REMATCH[1]}")
+          elif [[ ! $TOKEN && $REGISTRY =~ ^ghcr\.[a-z]{2}$ ]]; then
+            TOKEN=$JOB_TOKEN # it opens this repository too, so no other registry gets it
+          elif [[ ! $TOKEN ]]; then
+            echo "::error::Set the variable REGISTRY_USER and the secret REGISTRY_TOKEN for $REGISTRY."
+            exit 2
+          fi
+          docker login --username "$USERNAME" --password-stdin "$REGISTRY" <<<"$TOKEN"
       - name: Lock and render
         run: |
           imgbuild lock "$MATRIX" --upgrade --with-base

@@ -103,6 +103,29 @@ def test_the_weekly_upgrade_proposes_a_new_base_lock_and_not_its_removal():
     assert "--upgrade --with-base" in step("locks.yml", "upgrade", "Lock and render")["run"]
 
 
+@pytest.mark.parametrize(
+    ("registry", "secrets", "sent"),
+    [
+        ("ghcr.xx", {}, "me the-jobs"),
+        ("ghcr.xx", {"TOKEN": "mine"}, "me mine"),
+        ("registry.example.com", {"TOKEN": "mine"}, "me mine"),
+        ("registry.example.com", {}, None),
+        ("ghcr.example.com", {}, None),
+        ("1.dkr.ecr.eu-west-1.example.com", {"AWS_ACCESS_KEY_ID": "a"}, "AWS fresh-for-eu-west-1"),
+        ("1.dkr.ecr.eu-west-1.example.com", {"TOKEN": "mine"}, "me mine"),
+    ],
+)
+def test_each_registry_gets_only_a_login_that_is_meant_for_it(project, registry, secrets, sent):
+    project.program("docker", 'echo "$3 $(cat)"')
+    project.program("aws", 'echo "fresh-for-$4"')
+    login = step("images.yml", "cell", "Log in")
+    assert login["env"]["TOKEN"] == "${{ secrets.REGISTRY_TOKEN }}"
+    env = dict.fromkeys(login["env"], "") | {"USERNAME": "me", "JOB_TOKEN": "the-jobs"} | secrets
+    result = shell(project, login["run"], REGISTRY=registry, **env)
+    assert result.returncode == (0 if sent else 2)
+    assert result.stdout.startswith(sent or "::error::Set the variable REGISTRY_USER")
+
+
 @pytest.mark.index
 def test_the_workflows_pass_actionlint(project):
     tools, channel = project.folder / "tools", network.conda_forge_mirror() or "conda-forge"
