@@ -117,6 +117,13 @@ jobs:
           docker image prune --all --force
           sudo install -d -o "$USER" "$IMGBUILD_HOME"
           df -h / "$IMGBUILD_HOME"
+      - name: Turn on Docker's containerd store, which zstd needs
+        if: matrix.compression == 'zstd'
+        run: |
+          settings=$(sudo cat /etc/docker/daemon.json || echo '{}')
+          jq '.features["containerd-snapshotter"] = true' <<<"$settings" |
+            sudo tee /etc/docker/daemon.json
+          sudo systemctl restart docker
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import rattler
 import yaml
-from support import ROOT, commit, git
+from support import ONE_GPU_CELL, ROOT, commit, git
 
+from imgbuild.errors import InputError
 from imgbuild.lock import network
 from imgbuild.release import github
 
@@ -24,6 +25,28 @@ def test_each_cell_is_a_job_and_the_gpu_cells_share_the_budget(project):
     assert [job["cell"] for job in jobs] == [cell.id for cell in plan.cells]
     assert [(job["gpu"], job["budget"]) for job in jobs] == [(True, 6.66)] * 3 + [(False, 0)]
     assert {job["registry"] for job in jobs} == {"registry.example.com"}
+
+
+def test_more_cells_than_github_runs_are_refused(project):
+    (cell,) = project.plan(ONE_GPU_CELL).cells
+    assert len(json.loads(github.job_matrix([cell] * 256, 20))["include"]) == 256
+    with pytest.raises(InputError, match="257 cells, and GitHub runs at most 256"):
+        github.job_matrix([cell] * 257, 20)
+
+
+@pytest.mark.parametrize(("trim", "warned"), [("", True), (", head_dims: [128]", False)])
+def test_a_compilation_that_may_outlast_a_job_gets_a_note(project, trim, warned):
+    project.matrix(ONE_GPU_CELL, f"flash_attn: {{version: 2.8.3{trim}}}\n")
+    result = project.run("plan", "--github")
+    assert (result.status, len(json.loads(result.out)["include"])) == (0, 1)
+    assert ("GitHub ends a job after 6" in result.err) == warned
+
+
+def test_a_zstd_cells_job_turns_on_the_store_that_it_needs(project):
+    cells = project.plan(ONE_GPU_CELL, "compression: zstd\n").cells
+    (job,) = json.loads(github.job_matrix(cells, 20))["include"]
+    turning_on = step("images.yml", "cell", "Turn on Docker's containerd store")
+    assert turning_on["if"] == f"matrix.compression == '{job['compression']}'"
 
 
 def test_init_writes_workflows_at_the_top_of_the_repository_and_loses_nothing(project):

@@ -26,9 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     plan, _ = arguments.read_matrix(args)
     if args.github:
-        from imgbuild.release.github import job_matrix
+        from imgbuild.release.github import job_matrix, notes
 
         print(job_matrix(plan.cells, args.budget))
+        for note in notes(plan.cells):
+            print(f"note: {note}", file=sys.stderr)
     elif args.json:
         cells = [_as_json(cell) for cell in plan.cells]
         print_json({"cells": cells, "skipped": [asdict(skipped) for skipped in plan.skipped]})

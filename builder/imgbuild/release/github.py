@@ -9,16 +9,23 @@ from pathlib import Path
 from imgbuild.credentials.redaction import redacted
 from imgbuild.credentials.text import credential_in
 from imgbuild.errors import InputError
-from imgbuild.matrix.cell import Cell
+from imgbuild.matrix.cell import Cell, FlashAttnBuild
 from imgbuild.remote.registry.names import Name
 from imgbuild.remote.rental.terms import Terms
 from imgbuild.templating import render
 
 WORKFLOWS = ("images.yml", "locks.yml", "sweep.yml")
+MOST_JOBS, LONGEST_JOB = 256, 6 * 60  # GitHub's limits for a matrix, and in minutes
+REST_OF_A_JOB = 90  # minutes to build, warm, push and rent
 
 
 def job_matrix(cells: Sequence[Cell], budget: float) -> str:
     """For `strategy.matrix`, on one line. The cells that need a GPU share the budget evenly."""
+    if len(cells) > MOST_JOBS:
+        raise InputError(
+            f"the matrix has {len(cells)} cells, and GitHub runs at most {MOST_JOBS} jobs from "
+            "one. Exclude some, or split it into two files with a workflow each."
+        )
     renting = sum(bool(cell.stack.cuda) for cell in cells)
     share = math.floor(budget * 100 / max(renting, 1)) / 100
     jobs = [
@@ -27,10 +34,23 @@ def job_matrix(cells: Sequence[Cell], budget: float) -> str:
             "registry": Name.parse(cell.tag).host or "",
             "gpu": bool(cell.stack.cuda),
             "budget": share if cell.stack.cuda else 0,
+            "compression": cell.compression,
         }
         for cell in cells
     ]
     return json.dumps({"include": jobs})
+
+
+def notes(cells: Sequence[Cell]) -> list[str]:
+    """The cells that GitHub may end. A small runner has the memory for one compiler."""
+    return [
+        f"{cell.id}: flash-attn takes about {build.cpu_minutes / 60:.0f} CPU hours, and GitHub "
+        f"ends a job after {LONGEST_JOB // 60}. Trim it with `head_dims`, `dtypes` or `disable`, "
+        "or build it once elsewhere with --push, which leaves the wheel in the registry."
+        for cell in cells
+        if isinstance(build := cell.flash_attn, FlashAttnBuild)
+        and build.cpu_minutes + REST_OF_A_JOB > LONGEST_JOB
+    ]
 
 
 def workflows(matrix: Path, requirement: str) -> dict[str, str]:
