@@ -64,6 +64,12 @@ class Resolver:
         said = network.redacted_for_indexes(done.stderr.strip())
         if done.returncode == _UNSATISFIABLE and "No solution found" in said:
             raise CellError(said)
+        if f"invalid value '{self.torch_index}' for '--torch-backend" in said:
+            raise MachineError(
+                f"this uv is older than PyTorch's {self.torch_index} index, and can't look there. "
+                "Upgrade uv, or put that index's address, which PyTorch's install page gives and "
+                f"which ends in /whl/{self.torch_index}, in PIP_EXTRA_INDEX_URL."
+            )
         if "Failed to build" in said and "build backend returned an error" in said:
             raise CellError(f"a package's setup.py failed when asked what it needs:\n{said}")
         raise MachineError(f"a package index can't be read:\n{said}")
