@@ -1,6 +1,7 @@
 """Other people's servers: fake providers, and a real registry behind a login."""
 
 import json
+import shutil
 import uuid
 
 import pytest
@@ -9,11 +10,12 @@ from fake_door import BASIC, Door
 from fake_hub import FakeHub
 from fake_runpod import FakeRunPod
 from fake_vast import FakeVast
-from releasing import FakeClock
+from releasing import FakeClock, a_gpu_manifest
 from support import docker, tags_of
 
 from imgbuild.progress import Progress
 from imgbuild.remote.retry import RetryPolicy
+from imgbuild_pod import layout
 
 
 @pytest.fixture
@@ -78,3 +80,19 @@ def repository(request, registry):
     name = f"{host}/llm-{uuid.uuid4().hex[:8]}"
     yield name
     docker("rmi", *(f"{name}:{tag}" for tag in tags_of(name)))
+
+
+@pytest.fixture
+def candidate(engine, repository, tmp_path):
+    """Makes a new image that holds only its manifest, and gives both."""
+
+    def make(**changes):
+        manifest = a_gpu_manifest(repository, env={"EDITION": uuid.uuid4().hex}, **changes)
+        name, folder = f"{repository}:candidate-{uuid.uuid4().hex[:8]}", tmp_path / "context"
+        (file := folder / layout.MANIFEST.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(manifest.to_json())
+        archive = shutil.make_archive(str(tmp_path / "layer"), "tar", folder, "opt")
+        docker("import", "--platform=linux/amd64", archive, name, check=True)
+        return engine.find(name), manifest
+
+    return make

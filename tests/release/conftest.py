@@ -1,15 +1,10 @@
-import shutil
-import uuid
-
 import pytest
-from releasing import BenchRunner, a_gpu_manifest
-from support import docker
+from releasing import BenchRunner
 
 from imgbuild.image.services import Services
 from imgbuild.progress import Progress
 from imgbuild.release import gate
 from imgbuild.release.publisher import Publisher
-from imgbuild_pod import layout
 
 
 @pytest.fixture(autouse=True)
@@ -20,22 +15,6 @@ def _in_a_home_of_its_own(own_home):
 @pytest.fixture
 def services(engine, store):
     return Services(store, Progress())
-
-
-@pytest.fixture
-def candidate(engine, repository, tmp_path):
-    """Makes a new image that holds only its manifest, and gives both."""
-
-    def make(**changes):
-        manifest = a_gpu_manifest(repository, env={"EDITION": uuid.uuid4().hex}, **changes)
-        name, folder = f"{repository}:candidate-{uuid.uuid4().hex[:8]}", tmp_path / "context"
-        (file := folder / layout.MANIFEST.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(manifest.to_json())
-        archive = shutil.make_archive(str(tmp_path / "layer"), "tar", folder, "opt")
-        docker("import", "--platform=linux/amd64", archive, name, check=True)
-        return engine.find(name), manifest
-
-    return make
 
 
 @pytest.fixture
