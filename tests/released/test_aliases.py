@@ -161,6 +161,7 @@ class FakeEngine:
         yield SimpleNamespace(
             run=lambda write, limit: 0,
             read=files.get,
+            receive=lambda chunks, _: None,
             unpack=lambda archive, _: self.asked.update(lent=archive),
             copy_out=lambda _, target: self.asked.update(cache=target),
         )
