@@ -35,4 +35,5 @@ jobs:
         run: rm -rf /runner/usr/share/dotnet /runner/usr/local/lib/android /runner/usr/local/.ghcup
       - run: apt-get update -qq && apt-get install -qq --no-install-recommends ca-certificates git g++ python3-venv
       - uses: actions/checkout@v5
+        with: {fetch-depth: 0}  # some tests build with an earlier release
       - run: scripts/test --full -m "full and $MARKS" -k "$PART"

@@ -59,11 +59,11 @@ def test_a_release_from_before_a_package_pinned_torch_is_not_taken_for_a_fit(pro
 
 @pytest.mark.index
 def test_the_vllm_example_locks(project):
-    shutil.copy(ROOT / "examples/vllm/matrix.yaml", project.file)
+    shutil.copytree(ROOT / "examples/vllm", project.folder, dirs_exist_ok=True)
     result = project.run("lock", "--only", "*-vllm")
     assert result.status == 0, result.err
-    versions = project.versions("py312-cu128-torch2.8.0-sm90-vllm")
-    assert (versions["vllm"], versions["torch"]) == ("0.11.0", "2.8.0")
+    versions = project.versions("py312-cu128-torch2.9.1-sm90-vllm")
+    assert (versions["vllm"], versions["torch"]) == ("0.15.1", "2.9.1")
 
 
 def test_plan_warns_of_deepspeed_with_no_nvcc(project):

@@ -12,6 +12,7 @@ from decimal import Decimal
 from imgbuild_pod import layout
 from imgbuild_pod.checks.trial import UNCOMPILED, Trial
 from imgbuild_pod.inductor import generated
+from imgbuild_pod.manifest import Run
 from imgbuild_pod.report import Check
 
 FIRST = 5  # losses of each rank. Later, rounding errors have grown too far
@@ -40,19 +41,13 @@ class Gap:
 
 def gap(ours: Trial, theirs: Trial, tolerance: float) -> Gap | None:
     """None if their losses can't be paired."""
-    mine, others = _first_losses(ours), _first_losses(theirs)
-    if not mine or len(mine) != len(others) or theirs.finished.failure or theirs.divergence():
+    if theirs.finished.failure or theirs.divergence():
         return None
-    pairs = [(Decimal(one), Decimal(other)) for one, other in zip(mine, others)]
-    scale = max(_SMALLEST_SCALE, *(float(abs(loss)) for pair in pairs for loss in pair))
-    # For each pair: the difference, and the most that is allowed.
-    errors = [
-        (float(abs(a - b)) / scale, tolerance + min(_last_digit(a), _last_digit(b)) / scale)
-        for a, b in pairs
-    ]
-    too_large = [(error, limit) for error, limit in errors if error > limit]
-    largest = max(error for error, _ in errors)
-    return Gap(mine, others, *max(too_large or [(largest, max(limit for _, limit in errors))]))
+    # A progress bar repeats a loss as often as time allows. But so do two steps that round alike.
+    mine, others = ours.losses(), theirs.losses()
+    readings = ((_without_repeats(mine), _without_repeats(others)), (mine, others))
+    found = (_gap(_first(a, ours.run), _first(b, ours.run), tolerance) for a, b in readings)
+    return min(filter(None, found), key=lambda each: not each.is_small, default=None)
 
 
 def with_uncompiled(baked: Trial, again: Callable[[Mapping[str, str]], Trial]) -> Check:
@@ -123,15 +118,33 @@ def with_cold(baked: Trial, again: Callable[[Mapping[str, str]], Trial]) -> Chec
     return Check(check_id, "pass", f"{message}; {losses}", cold.finished.seconds, graphs=len(ours))
 
 
+def _gap(mine: list[str], others: list[str], tolerance: float) -> Gap | None:
+    if not mine or len(mine) != len(others):
+        return None
+    pairs = [(Decimal(one), Decimal(other)) for one, other in zip(mine, others)]
+    scale = max(_SMALLEST_SCALE, *(float(abs(loss)) for pair in pairs for loss in pair))
+    # For each pair: the difference, and the most that is allowed.
+    errors = [
+        (float(abs(a - b)) / scale, tolerance + min(_last_digit(a), _last_digit(b)) / scale)
+        for a, b in pairs
+    ]
+    too_large = [(error, limit) for error, limit in errors if error > limit]
+    largest = max(error for error, _ in errors)
+    return Gap(mine, others, *max(too_large or [(largest, max(limit for _, limit in errors))]))
+
+
 def _tolerance(baked: Trial) -> float:
     return baked.run.loss_tolerance or TOLERANCES[generated.coarsest_dtype(baked.sources())]
 
 
-def _first_losses(trial: Trial) -> list[str]:
-    """A progress bar repeats a loss as often as time allows, and ranks print in any order."""
-    distinct = [loss for loss, _ in itertools.groupby(trial.losses())]
-    first = distinct[: FIRST * trial.run.gpu_count]
-    return sorted(first, key=float) if trial.run.gpu_count > 1 else first
+def _without_repeats(losses: list[str]) -> list[str]:
+    return [loss for loss, _ in itertools.groupby(losses)]
+
+
+def _first(losses: list[str], run: Run) -> list[str]:
+    """Ranks print in any order."""
+    first = losses[: FIRST * run.gpu_count]
+    return sorted(first, key=float) if run.gpu_count > 1 else first
 
 
 def _last_digit(loss: Decimal) -> float:

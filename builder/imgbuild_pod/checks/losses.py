@@ -10,7 +10,7 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[ -/]*[0-~])")
 _NUMBER = r"[-+]?(?:nan|inf(?:inity)?|\d*\.?\d+(?:e[-+]?\d+)?)\b"
 # Numbers that are named after the loss, and are not it.
 _SETTING = r"scal|weight|coef|alpha|beta|lambda|factor|ratio|time|interval|every|window"
-_NAME = rf"loss(?:es|\d*)(?![/_-]?(?:{_SETTING}))(?:[/_]\w+|-[a-z]\w*)*\b"
+_NAME = rf"loss(?:es|\d*)(?![/_-]?(?:{_SETTING}))(?:[/_]+[^\W_]+|-[a-z][^\W_]*)*\b"
 _OPENING = r"""(?:[a-z][\w.]*\(|[\[('"])*"""  # as in np.float32(, tensor([ and '
 _NAMED = re.compile(
     rf"""(?ix) {_NAME} (?:\s?[(\[][\w\s]+[)\]](?=\s*[:=]))? ['"*]*  # loss (mean):
@@ -47,7 +47,7 @@ def _by_name(lines: list[str]) -> Iterator[str]:
         cells = _cells(line)
         if len(cells) > 1 and any(map(_is_a_name, cells)) and not any(map(_is_a_number, cells)):
             heading = cells
-        elif len(cells) == len(heading):
+        elif len(cells) == len(heading) and all(map(_is_a_figure, cells)):
             pairs = zip(heading, cells)
             yield from (cell for name, cell in pairs if _is_a_name(name) and _is_a_number(cell))
 
@@ -59,6 +59,11 @@ def _cells(line: str) -> list[str]:
 
 def _is_a_name(cell: str) -> bool:
     return bool(re.search(rf"(?i){_NAME}$", cell))
+
+
+def _is_a_figure(cell: str) -> bool:
+    """Such as 2.1G or 1/10. A sentence that happens to have as many words is no row."""
+    return bool(re.search(r"\d", cell)) or _is_a_number(cell)
 
 
 def _is_a_number(cell: str) -> bool:

@@ -40,7 +40,7 @@ def unpacked(file: io.BufferedReader, name: str) -> Iterator[io.BufferedReader |
 
 @contextlib.contextmanager
 def _reading(name: str, *others: type[Exception]) -> Iterator[None]:
-    failures = (OSError, EOFError, zlib.error, UnicodeError, *others)
+    failures: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, UnicodeError, *others)
     try:
         yield
     except failures as error:

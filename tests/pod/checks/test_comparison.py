@@ -44,6 +44,7 @@ def compare(tmp_path):
         (SOUND, "2.51000 2.39000", {"source": BFLOAT16}),
         (SOUND, "2.60000 2.40000", {"loss_tolerance": 0.05}),
         ("2.50000 2.50000 2.40000", SOUND, {}),  # a progress bar that was drawn twice
+        ("9.9 9.8 9.8 9.0 8.0 7.0", "9.9 9.8 9.7 9.0 8.0 7.0", {}),  # two steps that round alike
         (SOUND, "2.40000 2.50000", {"gpu_count": 2}),
         ("1e-9 -2e-9", "3e-9 1e-9", {}),
         ("5.0 4.0 3.0 2.0 1.0 0.1", "5.0 4.0 3.0 2.0 1.0 0.9", {}),

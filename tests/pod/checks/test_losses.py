@@ -47,10 +47,12 @@ def test_every_loss_in_a_list_is_found():
         "lossless: 1",
         "torch/nn/modules/loss.py:535: UserWarning: sizes differ",
         "using loss_fp32",
+        "computing the loss\nit took 3.2",
+        "triton_red_fused_nll_loss" + "_add" * 60 + " is compiled",
     ],
 )
 def test_other_numbers_are_not_taken_for_one(line):
-    assert losses.find([line]) == []
+    assert losses.find(line.splitlines()) == []
 
 
 def test_a_named_pattern_sees_no_colours():
