@@ -30,8 +30,8 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """`pytest -m gpu` needs only pytest and torch, so it imports no other tests."""
-    is_other = collection_path.is_file() and collection_path.name != "test_on_a_gpu.py"
+    """`pytest -m gpu` needs only pytest and torch, so it imports no other tests or fixtures."""
+    is_other = not (Path(__file__).parent / "pod/test_on_a_gpu.py").is_relative_to(collection_path)
     return True if config.option.markexpr == "gpu" and is_other else None
 
 

@@ -185,7 +185,6 @@ def test_a_constant_is_baked_whole_or_refused(pod, null_device, project):
     assert check.message.endswith("`--warm device`")
 
 
-@pytest.mark.full
 def test_every_rank_is_warmed_under_torchrun(pod, null_device):
     command = "python -m torch.distributed.run --standalone --nproc-per-node=gpu train.py"
     run = pod.run(f"{command} --steps 3 --depth 1", gpu_count=2)
@@ -198,7 +197,6 @@ def batches(pod, shrinks):
     return replace(largest, smaller=smaller, shrinks=shrinks)
 
 
-@pytest.mark.full
 def test_the_largest_batch_that_fits_with_a_margin_is_chosen(pod, null_device, project):
     check = pod.warm(batches(pod, True), A40.environment(null_device, 1), project.folder)
     assert check.status == "pass", check

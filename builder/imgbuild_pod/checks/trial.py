@@ -19,7 +19,7 @@ from imgbuild_pod.system.process import Finished, execute, shell
 
 UNCOMPILED = {"TORCHDYNAMO_DISABLE": "1"}
 _ON_THE_NULL_DEVICE = (
-    " on the null device, where every value is garbage. "
+    " on the null device, where every computed value is zero. "
     "If it works on the real card, warm there, with `--warm device`"
 )
 
