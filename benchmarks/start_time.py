@@ -8,7 +8,6 @@ A CUDA image runs on the null device where none of its cards is here.
 
 import argparse
 import json
-import re
 import subprocess
 import sys
 import tarfile
@@ -28,7 +27,7 @@ from imgbuild.release.gate import read_manifest
 from imgbuild.store import Store
 from imgbuild_forge.null_device import NullCard
 from imgbuild_pod import layout
-from imgbuild_pod.checks.trial import LOSS
+from imgbuild_pod.checks import losses
 from imgbuild_pod.layout import CACHE_VARIABLES
 from imgbuild_pod.manifest import Manifest, Run
 
@@ -93,7 +92,7 @@ def measure(engine: Engine, image: Image, run: Run, slot: Slot, label: str) -> T
         if container.run(lambda line: lines.append((time.perf_counter(), line)), 2 * run.timeout):
             sys.exit("\n".join(line for _, line in lines[-20:]))
     began = next(at for at, line in lines if line == GO)
-    steps = (at for at, line in lines if at > began and re.search(run.loss_pattern or LOSS, line))
+    steps = (at for at, line in lines if at > began and losses.find([line], run.loss_pattern))
     first_step = start_up(image) + (next(steps, None) or sys.exit("it printed no loss")) - began
     seconds, cpu, hits, misses = map(float, lines[-1][1].split())
     graphs = f"{hits:.0f} graphs hit, {misses:.0f} compiled"
