@@ -166,4 +166,4 @@ def test_the_workflows_pass_actionlint(project):
     files = [f for top in (ROOT, project.folder) for f in top.glob(".github/workflows/*.yml")]
     env = os.environ | {"PATH": f"{tools}/bin"}
     linted = subprocess.run([tools / "bin/actionlint", *files], env=env, capture_output=True)
-    assert (linted.returncode, linted.stdout, len(files)) == (0, b"", 7)
+    assert (linted.returncode, linted.stdout, len(files)) == (0, b"", 8)
