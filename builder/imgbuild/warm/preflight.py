@@ -6,9 +6,9 @@ from imgbuild.image.services import Services
 from imgbuild.runners.null_device import NullDevice
 from imgbuild.runners.stage import StageRequest
 from imgbuild.warm.keys import run_key, setting_key
+from imgbuild.warm.stored_checks import require_a_pass
 from imgbuild.warm.targets import runner_for
 from imgbuild_pod.manifest import Manifest, Run
-from imgbuild_pod.report import Check
 
 
 def preflight(
@@ -22,12 +22,8 @@ def preflight(
     """Run each workload once, uncompiled. Then see that the null device can be trusted."""
 
     def require(stage: str, key: str, slot: Slot, runs: list[Run]) -> None:
-        if not services.recall(stage, key, list[Check]):
-            request = StageRequest(stage, unbaked, manifest, runs, [slot.device], slot.gpu_count)
-            result = runner_for(slot, services, null).run(request)
-            if not result.passed:
-                raise result.failure()
-            services.remember(stage, key, result.checks)
+        request = StageRequest(stage, unbaked, manifest, runs, [slot.device], slot.gpu_count)
+        require_a_pass(services, key, runner_for(slot, services, null), request)
 
     tried = set()
     for slot in sorted(slots, key=lambda slot: slot.gpu_count):

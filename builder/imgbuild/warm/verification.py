@@ -8,9 +8,9 @@ from imgbuild.image.engine import Image
 from imgbuild.image.services import Services
 from imgbuild.runners.null_device import NullDevice
 from imgbuild.runners.stage import StageRequest
+from imgbuild.warm.stored_checks import require_a_pass
 from imgbuild.warm.targets import runner_for
 from imgbuild_pod.manifest import Manifest
-from imgbuild_pod.report import Check, passed
 
 
 def verify(
@@ -21,13 +21,8 @@ def verify(
     places: Sequence[Slot | None] = slots
     for slot in places or [None]:
         key = fingerprint(image.id, slot and (slot.device, slot.gpu_count, slot.null, null.code))
-        if not passed(services.recall("verify", key, list[Check]) or []):
-            runs = [run for run in manifest.compiling_runs if slot and slot.takes(run)]
-            devices, count = ([slot.device], slot.gpu_count) if slot else ([], 0)
-            request = StageRequest("verify", image, manifest, runs, devices, count)
-            outcome = runner_for(slot, services, null).run(request)
-            if not outcome.passed:
-                raise outcome.failure()
-            services.remember("verify", key, outcome.checks)
-            reused = False
+        runs = [run for run in manifest.compiling_runs if slot and slot.takes(run)]
+        devices, count = ([slot.device], slot.gpu_count) if slot else ([], 0)
+        request = StageRequest("verify", image, manifest, runs, devices, count)
+        reused &= require_a_pass(services, key, runner_for(slot, services, null), request)
     return reused
