@@ -34,6 +34,23 @@ def test_archs_of_one_generation_share_a_build_and_older_ones_go_without(project
 
 
 @pytest.mark.parametrize(
+    ("setting", "estimate"),
+    [
+        ("2.5.8", "48 units, about 7 CPU hours"),
+        ("{version: 2.5.8, head_dims: [128], dtypes: [bf16]}", "3 units, about 25 CPU minutes"),
+        ("{version: 2.8.3, head_dims: [128], dtypes: [bf16]}", "6 units, about 25 CPU minutes"),
+        ("{version: 2.8.3, head_dims: [128], disable: [backward]}", "8 units, about 33 CPU min"),
+    ],
+)
+def test_a_release_with_fewer_units_is_not_said_to_compile_sooner(project, setting, estimate):
+    project.matrix(f"""
+        matrix: {{python: 3.11, cuda: 12.1, torch: 2.3.0, arch: sm80}}
+        flash_attn: {setting}
+    """)
+    assert estimate in project.run("plan").out
+
+
+@pytest.mark.parametrize(
     ("setting", "version", "label", "units"),
     [
         ("true", "2.8.3.post2", "full", 72),

@@ -52,9 +52,12 @@ def test_more_cells_than_github_runs_are_refused(project):
         github.job_matrix([cell] * 257, 20)
 
 
-@pytest.mark.parametrize(("trim", "warned"), [("", True), (", head_dims: [128]", False)])
-def test_a_compilation_that_may_outlast_a_job_gets_a_note(project, trim, warned):
-    project.matrix(ONE_GPU_CELL, f"flash_attn: {{version: 2.8.3{trim}}}\n")
+@pytest.mark.parametrize(
+    ("setting", "warned"),
+    [("2.8.3", True), ("2.5.8", True), ("{version: 2.8.3, head_dims: [128]}", False)],
+)
+def test_a_compilation_that_may_outlast_a_job_gets_a_note(project, setting, warned):
+    project.matrix(ONE_GPU_CELL, f"flash_attn: {setting}\n")
     result = project.run("plan", "--github")
     assert (result.status, len(json.loads(result.out)["include"])) == (0, 1)
     assert ("GitHub ends a job after 6" in result.err) == warned

@@ -8,7 +8,7 @@ from imgbuild.matrix.assets import HubEntry, MountEntry
 from imgbuild.matrix.package_options import Choice, PackageOptions
 from imgbuild_forge.null_device import NullCard
 from imgbuild_pod.manifest import Run
-from imgbuild_pod.trim import Trim
+from imgbuild_pod.trim import DTYPES, Trim
 from imgbuild_pod.versions import numbers
 
 OLDEST_NVCC = "12.0"
@@ -83,9 +83,19 @@ class FlashAttnBuild:
 
     @property
     def cpu_minutes(self) -> int:
-        """Roughly. Each option that is left in gives the kernels more variants to compile."""
+        """Roughly. Each option that is left in gives the kernels more variants to compile.
+
+        `units` is no guide, as older releases put the same kernels in fewer and slower ones.
+        """
         options = {"alibi", "dropout", "local", "softcap"} - set(self.trim.disable)
-        return round(self.units * (1.5 + 0.65 * len(options)))
+        kinds_of_kernel = 4 if "backward" in self.trim.disable else 6
+        kernels = kinds_of_kernel * count_dims_and_dtypes(self.trim, self.head_dims)
+        return round(kernels * (1.5 + 0.65 * len(options)))
+
+
+def count_dims_and_dtypes(trim: Trim, all_head_dims: list[int]) -> int:
+    """How many pairs of a head dim and a dtype a build has kernels for."""
+    return len(trim.head_dims or all_head_dims) * len(trim.dtypes or DTYPES)
 
 
 @dataclass(frozen=True)

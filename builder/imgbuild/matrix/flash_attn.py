@@ -10,7 +10,13 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from imgbuild.matrix import schema
-from imgbuild.matrix.cell import OLDEST_NVCC, FlashAttnBuild, FlashAttnWheel, Stack
+from imgbuild.matrix.cell import (
+    OLDEST_NVCC,
+    FlashAttnBuild,
+    FlashAttnWheel,
+    Stack,
+    count_dims_and_dtypes,
+)
 from imgbuild.matrix.document import listing
 from imgbuild.matrix.platform import wheel_tags
 from imgbuild_pod.trim import DTYPES, OPTIONS, Trim, kernel_head_dim
@@ -91,7 +97,7 @@ def _trim(given: schema.FlashAttn, series: schema.FlashAttnSeries, complain: Com
 
 def _units(series: schema.FlashAttnSeries, trim: Trim) -> int:
     each = series.forward_units + (0 if "backward" in trim.disable else series.backward_units)
-    return each * len(trim.head_dims or series.head_dims) * len(trim.dtypes or DTYPES)
+    return each * count_dims_and_dtypes(trim, series.head_dims)
 
 
 def _ready(where: str, stack: Stack, beside: Path, complain: Complain) -> FlashAttnWheel | None:
