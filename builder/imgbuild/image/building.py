@@ -168,7 +168,8 @@ class Builder:
         services = self._services
         with services.store.scratch() as folder, services.log(self.cell.id, log_name) as log:
             context.write({**files, "Dockerfile": self._dockerfile}, folder, services.store)
-            attempt = partial(buildx.run, services.engine, build, folder, sink=log.write)
+            sink = log.write_from_buildkit
+            attempt = partial(buildx.run, services.engine, build, folder, sink=sink)
             if attempt(no_cache=services.no_cache):
                 return
             if buildx.is_worth_another_try(log.lines()) and attempt(no_cache=False):

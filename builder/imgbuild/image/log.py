@@ -13,6 +13,8 @@ from imgbuild.progress import Progress
 from imgbuild_pod.explain.scan import describe, explain_file
 
 EXCERPT = 15
+# BuildKit starts each line with its step's number and age, and each of our steps with its mounts.
+_BUILDKITS_PREAMBLE = re.compile(r"^#\d+ (\d+\.\d+( |$))?|RUN (--\S+\s+)+(\. /layer\.sh\s+&& )?")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Log:
     def write(self, line: str) -> None:
         print(line, file=self.file, flush=True)
         self.progress.tick(line)
+
+    def write_from_buildkit(self, line: str) -> None:
+        """The log gets the whole line, and the progress line only what says something."""
+        print(line, file=self.file, flush=True)
+        self.progress.tick(_BUILDKITS_PREAMBLE.sub("", line))
 
     def lines(self) -> list[str]:
         return self.path.read_text(encoding="utf-8").splitlines()
