@@ -28,7 +28,7 @@ matrix:
       exclude_newer: 2024-06-01
       packages: [torchvision, torchaudio, transformers, datasets, accelerate, trl, peft, deepspeed,
                  bitsandbytes, wandb, einops, sentencepiece, protobuf]
-      flash_attn: 2.5.8
+      flash_attn: 2.5.8  # whole, which takes about seven CPU hours
       nvcc: true  # deepspeed compiles its ops on first use
       workloads: {}
 
