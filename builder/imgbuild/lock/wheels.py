@@ -8,12 +8,11 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
-import tomli
 from packaging.utils import parse_wheel_filename
 
 from imgbuild.errors import CellError, MachineError
 from imgbuild.files import sha256_of
-from imgbuild.lock import network
+from imgbuild.lock import listing, network
 from imgbuild.lock.download import fetch_unlocked
 from imgbuild.lock.formats import LockedFile
 from imgbuild.lock.uv import WHEELS_ONLY, Resolver
@@ -51,7 +50,8 @@ def best(resolver: Resolver, pins: dict[str, str], store: Store | None = None) -
     def preference(offer: _Offer) -> int:
         return min(rank.get(tag, len(rank)) for tag in parse_wheel_filename(offer.file)[3])
 
-    offers = sorted(_offers(resolver, pins), key=preference, reverse=True)
+    listed = listing.just_chosen(resolver, pins, [WHEELS_ONLY])
+    offers = sorted(_wheels_of(listed), key=preference, reverse=True)
     best = {offer.name: offer for offer in offers if preference(offer) < len(rank)}
     wheels = []
     for name, version in sorted(pins.items()):
@@ -111,7 +111,7 @@ def locate(
             pins = {w.name: w.version for w in wheels if w.sha256 not in found and kind(w) == each}
             try:
                 with contextlib.suppress(CellError):
-                    for offer in _offers(resolver, pins):
+                    for offer in _wheels_of(listing.packages(resolver, pins, [WHEELS_ONLY])):
                         sha256 = offer.sha256 or hashes.get(offer.file, "")
                         found.setdefault(sha256, []).append(_authorised(offer.url, resolver))
             except MachineError as error:
@@ -123,16 +123,10 @@ def locate(
 
 
 def without_a_wheel(resolver: Resolver, pins: dict[str, str]) -> set[str]:
-    if not pins:
-        return set()
-    exact = [f"{name}==={version}" for name, version in pins.items()]
-    packages = tomli.loads(resolver.unbounded.compile(exact, ["--no-deps"], "pylock.toml"))[
-        "packages"
-    ]
     fitting = set(wheel_tags(resolver.python))
     return {
         package["name"]
-        for package in packages
+        for package in listing.just_chosen(resolver, pins)
         if all(
             fitting.isdisjoint(parse_wheel_filename(_offer(package, wheel).file)[3])
             for wheel in package.get("wheels", [])
@@ -140,18 +134,13 @@ def without_a_wheel(resolver: Resolver, pins: dict[str, str]) -> set[str]:
     }
 
 
-def _offers(resolver: Resolver, pins: dict[str, str]) -> Iterator[_Offer]:
-    if not pins:
-        return
-    exact = [f"{name}==={version}" for name, version in pins.items()]
-    listed = resolver.unbounded.compile(exact, ["--no-deps", WHEELS_ONLY], "pylock.toml")
-    packages: list[dict[str, Any]] = tomli.loads(listed)["packages"]
+def _wheels_of(packages: list[listing.Package]) -> Iterator[_Offer]:
     for package in packages:
         for wheel in package.get("wheels", []):
             yield _offer(package, wheel)
 
 
-def _offer(package: dict[str, Any], entry: dict[str, Any]) -> _Offer:
+def _offer(package: listing.Package, entry: dict[str, Any]) -> _Offer:
     url = entry.get("url") or Path(entry["path"]).absolute().as_uri()
     file = entry.get("name") or unquote(urlsplit(url).path.rpartition("/")[2])
     sha256 = entry.get("hashes", {}).get("sha256")
@@ -168,8 +157,7 @@ def _hash(offer: _Offer, resolver: Resolver, store: Store | None) -> str | None:
 
 
 def _sdist(resolver: Resolver, name: str, version: str) -> _Offer | None:
-    listed = resolver.unbounded.compile([f"{name}==={version}"], ["--no-deps"], "pylock.toml")
-    (package,) = tomli.loads(listed)["packages"]
+    (package,) = listing.packages(resolver, {name: version})
     return _offer(package, package["sdist"]) if "sdist" in package else None
 
 
