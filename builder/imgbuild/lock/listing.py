@@ -1,18 +1,18 @@
 """Asks the indexes which files they have for exact versions."""
 
-import contextlib
-import time
 from collections.abc import Sequence
 from typing import Any
 
 import tomli
 
-from imgbuild.errors import CellError, MachineError
+from imgbuild.errors import CellError
 from imgbuild.lock.uv import Resolver
+from imgbuild.progress import Progress
+from imgbuild.remote.retry import RetryPolicy, TryAgainError
 
 Package = dict[str, Any]  # an entry of a pylock.toml
 
-PAUSES = (2, 8, 20)  # seconds
+_RETRIES = RetryPolicy(Progress(), retries=3, seconds=10, quiet=True)
 
 
 def packages(
@@ -32,16 +32,18 @@ def just_chosen(
 
     While a release spreads over an index's servers, one answer can have it and the next not.
     """
-    with contextlib.suppress(CellError):
-        return packages(resolver, pins, options)
-    for pause in PAUSES:
-        resolver.tick(f"an index has stopped listing a version, so asking again in {pause} s")
-        time.sleep(pause)
+    refresh: list[str] = []
+
+    def attempt() -> list[Package]:
+        nonlocal refresh
         try:
-            return packages(resolver, pins, [*options, "--refresh"])
-        except CellError as error:
-            refusal = error
-    raise MachineError(
-        "a package index offered a version and then stopped listing it. That can happen in "
-        f"the first minutes of a release, so try again.\n{refusal}"
-    )
+            return packages(resolver, pins, [*options, *refresh])
+        except CellError as refusal:
+            refresh = ["--refresh"]
+            resolver.tick("an index has stopped listing a version, so asking again")
+            raise TryAgainError(
+                "a package index offered a version and then stopped listing it. That can happen in "
+                f"the first minutes of a release, so try again.\n{refusal}"
+            ) from None
+
+    return _RETRIES.repeat(attempt)
