@@ -1,11 +1,10 @@
 """The real flash-attn 4, on the null device."""
 
-import re
-
 import pytest
 from no_docker import H100
 
 from imgbuild_forge.null_device import NullCard
+from imgbuild_pod.checks.flash_attn_checks import archs_in
 
 pytestmark = [pytest.mark.cuda, pytest.mark.full]
 
@@ -24,8 +23,7 @@ def test_its_kernels_are_compiled_for_the_card_in_one_graph_and_then_never_again
     assert "flash-attn 4 hit and nothing was compiled" in check.message
     for way in ("fwd", "bwd"):  # one with a sliding window, and one without
         kernels = list(pod.cache.glob(f"cuda/extensions/flash-attn-4/*/{way}/*.o"))
-        archs = [set(re.findall(rb"-arch sm_(\d+)", file.read_bytes())) for file in kernels]
-        assert archs == [{card.arch[2:].encode()}] * 2
+        assert [archs_in(str(file)) for file in kernels] == [[int(card.arch[2:])]] * 2
 
     if card is H100:
         unsaved = pod.attempt(
